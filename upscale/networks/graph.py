@@ -1,0 +1,86 @@
+"""A network as an ordered list of operations, and the facts that follow from it."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from upscale.errors import UsageError
+from upscale.networks.operations import STAGES, Gate, Image, Node, enlarge, image
+
+
+class Network:
+    """The operations that compute `output` from the picture and any maps that are `given`."""
+
+    def __init__(self, output: Node, given: Collection[Node] = ()) -> None:
+        self.output = output
+        self.nodes: list[Node] = []
+        self.inputs: list[Node] = []
+        seen: set[Node] = set()
+        pending = [(output, False)]
+        while pending:  # not recursive: a deep SCNet would pass Python's recursion limit
+            node, expanded = pending.pop()
+            if expanded:
+                self.nodes.append(node)
+            elif node not in seen:
+                seen.add(node)
+                if node in given or isinstance(node, Image):
+                    self.inputs.append(node)
+                else:
+                    pending.append((node, True))
+                    pending.extend((source, False) for source in reversed(node.sources))
+
+    @property
+    def scale(self) -> int:
+        return self.output.scale
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: shape for node in self.nodes for name, shape in node.shapes.items()}
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    @cached_property
+    def macs(self) -> int:
+        """Multiply-adds of the convolutions, for each pixel of the input picture."""
+        return sum(node.macs for node in self.nodes)
+
+    @cached_property
+    def gates(self) -> list[Gate]:
+        return [node for node in self.nodes if isinstance(node, Gate)]
+
+    @cached_property
+    def reach(self) -> int:
+        """How many input pixels around its own an output pixel depends on, gates aside."""
+        margins = {self.output: 0}  # each in its node's own pixels
+        for node in reversed(self.nodes):
+            for source in node.sources:
+                margin = math.ceil(margins[node] * source.scale / node.scale) + node.radius
+                margins[source] = max(margin, margins.get(source, 0))
+        return max(math.ceil(margins[node] / node.scale) for node in self.inputs)
+
+
+@dataclass(frozen=True)
+class Architecture(ABC):
+    """The sizes and choices that fix one network. A checkpoint records these fields."""
+
+    family: ClassVar[str]
+    scale: int
+
+    def __post_init__(self) -> None:
+        if self.scale not in STAGES:
+            raise UsageError(f"a network's own scale is 2, 3, 4 or 8, not {self.scale}")
+
+    @abstractmethod
+    def describe(self, picture: Node) -> Node:
+        """The residual that is added to the bilinear enlargement of `picture`."""
+
+    def build(self) -> Network:
+        picture = image()
+        return Network(self.describe(picture) + enlarge(picture, "bilinear", self.scale))

@@ -1,0 +1,63 @@
+"""SCNet (Wu, Jiang, Jiang and Liu, arXiv 2307.16140): 1×1 convolutions and a spatial shift."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from upscale.errors import UsageError
+from upscale.networks.graph import Architecture
+from upscale.networks.operations import STAGES, Enlargement, Node, conv, enlarge
+
+_EIGHT = ((-1, 0), (1, 0), (0, -1), (0, 1), (1, 1), (1, -1), (-1, 1), (-1, -1))
+_DILATED = tuple((2 * dy, 2 * dx) for dy, dx in _EIGHT)
+SHIFTS = {
+    "shift4-cross": _EIGHT[:4],
+    "shift4-diag": _EIGHT[4:],
+    "shift8": _EIGHT,
+    "shift8-dilated": _DILATED,
+    "shift16": _EIGHT + _DILATED,
+}
+# "direct" is not the paper's: it is a cheap stand-in under which the blocks train twice as fast.
+HEADS = ("pixelshuffle", "bilinear", "nearest", "direct")
+
+
+@dataclass(frozen=True)
+class SCNet(Architecture):
+    family: ClassVar[str] = "scnet"
+    channels: int = 64
+    blocks: int = 16
+    head: str = "pixelshuffle"
+    shift: str = "shift8"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.head not in HEADS:
+            raise UsageError(f"SCNet has no head '{self.head}'; use {', '.join(HEADS)}")
+        if self.shift not in SHIFTS:
+            raise UsageError(f"SCNet has no shift '{self.shift}'; use {', '.join(SHIFTS)}")
+        groups = len(SHIFTS[self.shift])
+        if self.channels < 1 or self.channels % groups:
+            raise UsageError(f"{self.shift} needs a multiple of {groups} channels")
+        if not 1 <= self.blocks <= 1024:
+            raise UsageError(f"SCNet has 1 to 1024 blocks, not {self.blocks}")
+
+    def describe(self, picture: Node) -> Node:
+        width, shift = self.channels, SHIFTS[self.shift]
+        x = conv("conv_first", picture, width, slope=0.1)
+        for i in range(self.blocks):
+            y = conv(f"body.{i}.conv1", x, width, slope=0.0)
+            x = x + conv(f"body.{i}.conv2", y, width, shift=shift, start=0.2 / self.blocks**0.5)
+        if self.head == "direct":
+            x = conv("direct.0", x, width, slope=0.02)
+            x = conv("direct.1", x, 3 * self.scale**2, shift=shift, start=0.02)
+            return enlarge(x, "pixelshuffle", self.scale)
+        for stage, factor in enumerate(STAGES[self.scale], 1):
+            name = f"upconv{stage}.up_layer"
+            if self.head == "pixelshuffle":
+                x = conv(f"{name}.0", x, width, slope=0.02)
+                x = conv(f"{name}.3", x, width * factor**2, shift=shift, slope=0.1)
+                x = enlarge(x, "pixelshuffle", factor)
+            else:
+                method: Enlargement = "bilinear" if self.head == "bilinear" else "nearest"
+                x = conv(f"{name}.1", enlarge(x, method, factor), width, slope=0.02)
+                x = conv(f"{name}.4", x, width, shift=shift, slope=0.1)
+        return conv("conv_last", conv("conv_hr", x, width, slope=0.1), 3, start=0.02)

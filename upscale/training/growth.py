@@ -1,0 +1,114 @@
+"""The weights that a run starts from: fresh, or carried over from another checkpoint."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upscale.errors import UsageError
+from upscale.networks import Architecture, Network, SCNet
+from upscale.networks.operations import MEAN_LEVEL, Conv, Enlarge, Image, Weights
+from upscale.networks.scnet import SHIFTS
+from upscale.weights.checkpoint import Checkpoint
+
+
+def uncentred_layers(network: Network) -> list[str]:
+    """Layers that read the raw picture. Their bias also stands for centring it."""
+    return [conv.name for conv in _convs(network) if isinstance(conv.sources[0], Image)]
+
+
+def fresh_weights(network: Network, seed: int) -> Weights:
+    """He initialisation. The sub-pixels of a pixel shuffle start equal, so no pattern shows."""
+    random = np.random.default_rng(seed)
+    weights = {name: np.zeros(shape, np.float32) for name, shape in network.shapes.items()}
+    factors = _shuffle_factors(network)
+    for conv in _convs(network):
+        weight, copies = weights[f"{conv.name}.weight"], factors.get(conv.name, 1) ** 2
+        deviation = conv.start * math.sqrt(2 / weight[0].size)
+        distinct = random.normal(0, deviation, (len(weight) // copies, *weight.shape[1:]))
+        weight[:] = distinct.repeat(copies, axis=0)
+    for name in uncentred_layers(network):
+        weights[f"{name}.bias"] -= MEAN_LEVEL * weights[f"{name}.weight"].sum((1, 2, 3))
+    return weights
+
+
+def carried_over(start: Checkpoint, target: Architecture, seed: int) -> Weights:
+    """Weights for `target` that keep all they can of `start`.
+
+    At the same scale, head and shift, the result computes the same function as `start`.
+    """
+    source = start.architecture
+    if source.family != target.family:
+        raise UsageError(f"an {source.family} checkpoint cannot start an {target.family}; change -m")
+    if isinstance(source, SCNet) and isinstance(target, SCNet):
+        start = _grown(source, start.weights, target, seed)
+    if start.architecture == target:
+        return start.weights
+    network = target.build()
+    weights = fresh_weights(network, seed)
+    old_factors, new_factors = _shuffle_factors(start.architecture.build()), _shuffle_factors(network)
+    # Under a new head the old last layer would only add noise, so it starts afresh.
+    last = _convs(network)[-1].name
+    for name, old in start.weights.items():
+        layer = name.rpartition(".")[0]
+        if name in weights and layer != last:
+            shuffled = layer in new_factors
+            weights[name] = _resampled(old, old_factors[layer], new_factors[layer]) if shuffled else old
+    return weights
+
+
+def _grown(source: SCNet, old_weights: Weights, target: SCNet, seed: int) -> Checkpoint:
+    """`source` with the width and depth of `target`, computing the same function."""
+    if target.channels < source.channels or target.blocks < source.blocks:
+        raise UsageError(
+            f"a checkpoint of {source.channels} channels and {source.blocks} blocks can start only "
+            "an SCNet that is at least as wide and deep; change -m"
+        )
+    grown = replace(source, channels=target.channels, blocks=target.blocks)
+    network = grown.build()
+    weights = fresh_weights(network, seed)
+    for block in range(grown.blocks):
+        weights[f"body.{block}.conv2.weight"][:] = 0
+    groups = len(SHIFTS[source.shift])
+    # Each old channel stays in its own shift group.
+    kept = np.arange(grown.channels).reshape(groups, -1)[:, : source.channels // groups].ravel()
+
+    def places(old_count: int, new_count: int) -> NDArray[np.intp]:
+        if old_count == new_count:
+            return np.arange(old_count)
+        return np.arange(new_count).reshape(grown.channels, -1)[kept].ravel()
+
+    for name, old in old_weights.items():
+        parts = name.split(".")
+        if parts[0] == "body":
+            parts[1] = str(int(parts[1]) * grown.blocks // source.blocks)
+        new = weights[".".join(parts)]
+        rows = places(len(old), len(new))
+        if old.ndim == 1:
+            new[rows] = old
+        else:
+            new[rows] = 0  # new channels feed the old ones through zeros
+            new[np.ix_(rows, places(old.shape[1], new.shape[1]))] = old
+    return Checkpoint(grown, weights)
+
+
+def _resampled(tensor: NDArray[np.float32], old: int, new: int) -> NDArray[np.float32]:
+    """A pixel-shuffle layer's tensor for another factor, interpolated between its sub-pixels."""
+    at, known = (np.arange(new) + 0.5) / new, (np.arange(old) + 0.5) / old
+    blend = np.array([np.interp(at, known, unit) for unit in np.eye(old)], np.float32)
+    grid = tensor.reshape(-1, old, old, tensor[0].size)
+    resampled: NDArray[np.float32] = np.einsum("cijk,iy,jx->cyxk", grid, blend, blend)
+    return resampled.reshape(-1, *tensor.shape[1:])
+
+
+def _convs(network: Network) -> list[Conv]:
+    return [node for node in network.nodes if isinstance(node, Conv)]
+
+
+def _shuffle_factors(network: Network) -> dict[str, int]:
+    return {
+        node.sources[0].name: node.factor
+        for node in network.nodes
+        if isinstance(node, Enlarge) and node.method == "pixelshuffle" and isinstance(node.sources[0], Conv)
+    }
