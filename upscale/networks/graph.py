@@ -4,35 +4,42 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from upscale.errors import UsageError
 from upscale.networks.operations import STAGES, Gate, Image, Node, enlarge, image
 
 
-class Network:
-    """The operations that compute `output` from the picture and any maps that are `given`."""
+T = TypeVar("T")
 
-    def __init__(self, output: Node, given: Collection[Node] = ()) -> None:
+
+def in_order(outputs: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[T]:
+    """All that `outputs` depend on, depth first, each after its own sources."""
+    order: list[T] = []
+    seen: set[T] = set()
+    pending = [(output, False) for output in reversed(outputs)]
+    while pending:  # not recursive: a deep SCNet would pass Python's recursion limit
+        item, expanded = pending.pop()
+        if expanded:
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            pending.append((item, True))
+            pending.extend((source, False) for source in reversed(sources(item)))
+    return order
+
+
+class Network:
+    """The operations that compute `output` from the picture and the map that is `given`."""
+
+    def __init__(self, output: Node, given: Node | None = None) -> None:
         self.output = output
-        self.nodes: list[Node] = []
-        self.inputs: list[Node] = []
-        seen: set[Node] = set()
-        pending = [(output, False)]
-        while pending:  # not recursive: a deep SCNet would pass Python's recursion limit
-            node, expanded = pending.pop()
-            if expanded:
-                self.nodes.append(node)
-            elif node not in seen:
-                seen.add(node)
-                if node in given or isinstance(node, Image):
-                    self.inputs.append(node)
-                else:
-                    pending.append((node, True))
-                    pending.extend((source, False) for source in reversed(node.sources))
+        order = in_order([output], lambda node: () if node is given else node.sources)
+        self.inputs = [node for node in order if node is given or isinstance(node, Image)]
+        self.nodes = [node for node in order if node not in self.inputs]
 
     @property
     def scale(self) -> int:

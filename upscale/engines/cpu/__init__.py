@@ -1,0 +1,1 @@
+"""The fused CPU engine. It needs no torch; docs/architecture.md explains how it works."""

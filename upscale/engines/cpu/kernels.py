@@ -1,0 +1,193 @@
+"""The vector code. Each kernel makes one row of one step: `main(record, addresses)`.
+
+A row is one *plane* of pixels for each channel, `pitch` bytes apart. Vectors run along the
+pixels, so a tap is only a load address, and no channel count wastes lanes. In bf16 a plane holds
+two channels, as the halves of each 32-bit lane.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from upscale.engines.cpu.emit import FLOAT, INT32, Code, Value, Variable
+from upscale.engines.cpu.target import Target
+
+# A step's record is these 64-bit integers. Columns and pitches are in bytes.
+RECORD = (
+    *("kernel", "lag", "top", "bottom", "first_entry", "entries", "wait_bands", "wait_step"),
+    *("left", "right", "width", "pitch", "weights", "groups", "source_pitch", "times_pitch"),
+    *("pixel_stride", "channel_stride"),
+)
+# The addresses of a row are these, and then one for each plane that it gathers.
+OUT, OUT_BF16, TIMES, PLUS, GATHERED = range(5)
+UNROLL = 4
+BORDER = 2  # zero pixels on each side of a row: the longest step of any shift
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class ProductKernel:
+    group: int  # output channels in the register tile
+    bf16: bool
+    times: bool
+    slope: float | None
+    plus: bool
+    out: bool
+    out_bf16: bool
+
+    def emit(self, target: Target) -> str:
+        code = Code(2)
+        step, addresses = code.fields(code.arguments[0], RECORD), code.arguments[1]
+        size = 4 * target.lanes
+        x = Variable(step["left"])
+
+        def left_over() -> Value:
+            return step["right"] - x.value
+
+        # Tiles of three vectors, then of two. One alone would wait on its own multiply-adds.
+        with code.repeat(lambda: left_over().equals(3 * size) | (left_over() > 4 * size)):
+            self._tiles(code, target, step, x.value, 3)
+            x.value += 3 * size
+        with code.repeat(lambda: left_over() > 0):
+            self._tiles(code, target, step, x.value, 2)
+            x.value += 2 * size
+        planes = step["groups"] * self.group
+        if self.out:
+            _clear_right_border(code, step, addresses.item(OUT), planes)
+        if self.out_bf16:
+            _clear_right_border(code, step, addresses.item(OUT_BF16), planes >> 1)
+        return code.finish()
+
+    def _tiles(self, code: Code, target: Target, step: dict[str, Value], x: Value, vectors: int) -> None:
+        """Every group of output channels for `vectors` of pixels, whose inputs stay in L1."""
+        addresses, size = code.arguments[1], 4 * target.lanes
+        vector = ir.VectorType(FLOAT, target.lanes)
+        gathered, end = addresses + 8 * GATHERED, addresses + step["entries"] * 8
+        weights, ahead = Variable(step["weights"]), Variable(gathered)
+        share = (end - gathered) / step["groups"]
+
+        def weight(index: int) -> Value:
+            return (weights.value + 4 * index).load(FLOAT).spread(target.lanes)
+
+        def prefetch_next_tile(address: Value) -> None:
+            for line in range(0, 3 * size, _CACHE_LINE):
+                (address + (vectors * size + line + size)).prefetch()
+
+        with code.count(0, step["groups"]) as group:
+            # No hardware prefetcher follows this many planes, so each group fetches its share.
+            stop = (ahead.value + share).at_most(end)
+            with code.repeat(lambda: ahead.value < stop):
+                prefetch_next_tile(ahead.value.load() + x)
+                ahead.value += 8
+            sums = [[Variable(weight(c)) for _ in range(vectors)] for c in range(self.group)]
+            weights.value += 4 * self.group
+            column = x + group * step["source_pitch"]
+            with code.count(gathered, end, 8 * UNROLL) as entry:
+                for k in range(UNROLL):
+                    plane = entry.item(k) + column
+                    pixels = [(plane + v * size).load(vector) for v in range(vectors)]
+                    for c, row in enumerate(sums):
+                        factor = weight(k * self.group + c)
+                        for total, source in zip(row, pixels, strict=True):
+                            total.value = self._multiply_add(target, source, factor, total.value)
+                weights.value += 4 * self.group * UNROLL
+
+            def planes(slot: int, count: int, pitch: Value = step["pitch"]) -> list[Value]:
+                first = addresses.item(slot) + x + group * count * pitch
+                result = [first + pitch * c for c in range(count)]
+                for address in result:
+                    prefetch_next_tile(address)
+                return result
+
+            times = planes(TIMES, self.group, step["times_pitch"]) if self.times else []
+            plus = planes(PLUS, self.group) if self.plus else []
+            out = planes(OUT, self.group) if self.out else []
+            out_bf16 = planes(OUT_BF16, self.group // 2) if self.out_bf16 else []
+            for v in range(vectors):
+                results = []
+                for c, row in enumerate(sums):
+                    result = row[v].value
+                    if times:
+                        result *= (times[c] + v * size).load(vector)
+                    if self.slope is not None:
+                        result = result.at_least(result * self.slope if self.slope else 0.0)
+                    if plus:
+                        result += (plus[c] + v * size).load(vector)
+                    if out:
+                        (out[c] + v * size).store(result)
+                    results.append(result)
+                    if out_bf16 and c % 2:
+                        (out_bf16[c // 2] + v * size).store(_paired(*results[-2:]))
+
+    def _multiply_add(self, target: Target, a: Value, b: Value, total: Value) -> Value:
+        code, vector = a.code, a.type
+        if self.bf16 and target.bf16_dot:
+            halves = ir.VectorType(_BFloat(), 2 * target.lanes)
+            a, b = (operand.cast("bitcast", halves) for operand in (a, b))
+            return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", vector, total, a, b)
+        for left, right in zip(_unpaired(a), _unpaired(b), strict=True) if self.bf16 else [(a, b)]:
+            total = code.intrinsic(f"llvm.fmuladd.v{target.lanes}f32", vector, left, right, total)
+        return total
+
+
+@dataclass(frozen=True)
+class CopyKernel:
+    """Moves a row between planes and the caller's H×W×C array, converting its numbers."""
+
+    channels: int
+    dtype: str
+    inward: bool
+
+    def emit(self, target: Target) -> str:
+        code = Code(2)
+        step, addresses = code.fields(code.arguments[0], RECORD), code.arguments[1]
+        planes, array = addresses.item(OUT), addresses.item(GATHERED)
+        if not self.inward:
+            planes, array = array, planes
+        dtype = np.dtype(self.dtype)
+        integer = ir.IntType(8 * dtype.itemsize) if dtype.kind == "u" else None
+        peak = float(np.iinfo(dtype).max) if integer else 1.0
+        with code.count(step["left"], step["right"].at_most(step["width"]), 4) as x:
+            pixel = array + (x >> 2) * step["pixel_stride"]
+            for c in range(self.channels):
+                inner, outer = planes + step["pitch"] * c + x, pixel + step["channel_stride"] * c
+                if not integer:
+                    source, destination = (outer, inner) if self.inward else (inner, outer)
+                    destination.store(source.load(FLOAT))
+                elif self.inward:
+                    inner.store(outer.load(integer).cast("uitofp", FLOAT) / peak)
+                else:
+                    level = (inner.load(FLOAT) * peak + 0.5).at_least(0.0).at_most(peak)
+                    outer.store(level.cast("fptosi", INT32).cast("trunc", integer))
+        if self.inward:
+            _clear_right_border(code, step, planes, code.value(self.channels))
+        return code.finish()
+
+
+def _clear_right_border(code: Code, step: dict[str, Value], row: Value, planes: Value) -> None:
+    """The last vector spills past the picture's edge, where taps must find zeros."""
+    with code.count(0, planes * step["pitch"], step["pitch"]) as plane:
+        (row + plane + step["width"]).store(code.value(0, ir.IntType(32 * BORDER)))
+
+
+def _paired(even: Value, odd: Value) -> Value:
+    """Two fp32 vectors, rounded to bf16, in the halves of one."""
+    bits = ir.VectorType(INT32, even.type.count)
+    low, high = (half.cast("bitcast", bits) + 0x8000 for half in (even, odd))
+    return (low >> 16) | (high & -0x10000)
+
+
+def _unpaired(pair: Value) -> list[Value]:
+    bits = pair.cast("bitcast", ir.VectorType(INT32, pair.type.count))
+    return [half.cast("bitcast", pair.type) for half in (bits & -0x10000, bits << 16)]
+
+
+class _BFloat(ir.HalfType):  # type: ignore[misc]
+    """LLVM's bf16, which llvmlite has no class for."""
+
+    def __new__(cls) -> "_BFloat":
+        return object.__new__(cls)
+
+    def __str__(self) -> str:
+        return "bfloat"

@@ -1,0 +1,221 @@
+"""Rewrites a network as matrix products that all run on the input picture's own grid.
+
+A map at scale s is held as s² *phases*, each the size of the input. Enlarging then moves no data,
+and a tap at the large size is another phase at a small offset.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upscale.networks.graph import Network, in_order
+from upscale.networks.operations import Add, Conv, Enlarge, Gate, Multiply, Node, Offset, Weights
+
+Matrix = NDArray[np.float32]
+Phase = tuple[int, int]
+Phases = dict[Phase, "Step"]
+
+# The kernels compute output channels in multiples of this.
+GROUP = 4
+
+
+class Read(NamedTuple):
+    source: Step
+    dy: int
+    dx: int
+    channels: range
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Step:
+    """One phase of one map, and the work that makes it."""
+
+    channels: int
+
+    @property
+    def reads(self) -> list[Read]:
+        return []
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Step):
+    """Copies a phase out of one of the caller's arrays."""
+
+    index: int
+    phase: Phase
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Store(Step):
+    """Copies a phase into the caller's result."""
+
+    source: Step
+    phase: Phase
+
+    @property
+    def reads(self) -> list[Read]:
+        return [Read(self.source, 0, 0, range(self.channels))]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gain(Step):
+    """A gate's gain: one value for each channel."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class EdgeGain(Step):
+    """Turns bilinear blending with a zero border into blending with clamped edges.
+
+    On each axis a phase has at most one neighbour that can lie outside: its side (-1, 0 or 1)
+    and the gain that makes up for the missing weight.
+    """
+
+    sides: tuple[int, ...]
+    gains: tuple[float, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Product(Step):
+    """`leaky_relu((bias + sum of matrix @ read) * times) + plus`."""
+
+    terms: dict[Read, Matrix]
+    bias: Matrix
+    depthwise: bool = False  # the terms describe one GROUP of channels, and repeat for the others
+    times: Step | None = None
+    slope: float | None = None
+    plus: Step | None = None
+
+    @property
+    def reads(self) -> list[Read]:
+        whole = range(self.channels)
+        return [*self.terms, *(Read(s, 0, 0, whole) for s in (self.times, self.plus) if s)]
+
+
+def lower(network: Network, weights: Weights) -> list[Step]:
+    """The steps in an order that finishes with each map soon after making it."""
+    readers = Counter(source for node in network.nodes for source in node.sources)
+    maps: dict[Node, Phases] = {
+        node: {phase: Load(node.channels, index, phase) for phase in _phases(node.scale)}
+        for index, node in enumerate(network.inputs)
+    }
+    for node in network.nodes:
+        # Fusing copies a step, so fuse into the operand that nothing else reads.
+        first, *others = (maps[source] for source in sorted(node.sources, key=readers.__getitem__))
+        match node:
+            case Conv():
+                maps[node] = _conv(node, maps, weights)
+            case Enlarge():
+                maps[node] = _enlarge(node, first)
+            case Add():
+                maps[node] = {p: _plus(step, others[0][p]) for p, step in first.items()}
+            case Multiply():
+                maps[node] = {p: _times(step, others[0][p]) for p, step in first.items()}
+            case Gate():
+                gain = Gain(node.channels, node.name)
+                maps[node] = {p: replace(_times(s, gain), slope=node.slope) for p, s in first.items()}
+            case Offset():
+                bias = np.full(node.channels, node.amount, np.float32)
+                maps[node] = {p: replace(_copy(step), bias=bias) for p, step in first.items()}
+            case _:
+                raise NotImplementedError(type(node))
+    stores: list[Step] = [Store(s.channels, s, phase) for phase, s in maps[network.output].items()]
+    return in_order(stores, lambda step: [read.source for read in step.reads])
+
+
+def _phases(scale: int) -> list[Phase]:
+    return list(product(range(scale), range(scale)))
+
+
+def _read(phases: Phases, y: int, x: int, channels: range) -> Read:
+    """The map's pixel (y, x), counted at its own scale from the corner of an input pixel."""
+    scale = math.isqrt(len(phases))
+    return Read(phases[y % scale, x % scale], y // scale, x // scale, channels)
+
+
+def _conv(node: Conv, maps: dict[Node, Phases], weights: Weights) -> Phases:
+    source = node.sources[0]
+    if isinstance(source, Enlarge) and source.method == "bilinear" and not node.radius:
+        # A 1×1 convolution commutes with the enlargement, so it runs at the small size.
+        small = _products(replace(node, slope=None), maps[source.sources[0]], weights)
+        return {p: replace(s, slope=node.slope) for p, s in _bilinear(small, source.factor).items()}
+    return _products(node, maps[source], weights)
+
+
+def _products(node: Conv, source: Phases, weights: Weights) -> Phases:
+    blocks = np.split(node.matrix(weights), len(node.taps), axis=1)
+    # After a nearest enlargement, taps read the same pixel and phases do the same work: both merge.
+    distinct: dict[tuple[Read, ...], Step] = {}
+    result = {}
+    for y, x in source:
+        reads = tuple(_read(source, y + tap.dy, x + tap.dx, tap.channels) for tap in node.taps)
+        if reads not in distinct:
+            terms: dict[Read, Matrix] = {}
+            for read, block in zip(reads, blocks, strict=True):
+                terms[read] = terms[read] + block if read in terms else block
+            distinct[reads] = Product(node.channels, terms, node.biases(weights), slope=node.slope)
+        result[y, x] = distinct[reads]
+    return result
+
+
+def _enlarge(node: Enlarge, source: Phases) -> Phases:
+    factor = node.factor
+    if node.method == "bilinear":
+        return dict(_bilinear(source, factor))
+    result = {(y, x): source[y // factor, x // factor] for y, x in _phases(node.scale)}
+    if node.method == "pixelshuffle":
+        for (y, x), step in result.items():
+            if not isinstance(step, Product) or step.depthwise or step.times or step.plus:
+                raise NotImplementedError("a pixel shuffle must follow a convolution")
+            rows = slice(y % factor * factor + x % factor, None, factor**2)
+            terms = {read: matrix[rows] for read, matrix in step.terms.items()}
+            result[y, x] = replace(step, channels=node.channels, terms=terms, bias=step.bias[rows])
+    return result
+
+
+def _bilinear(source: Phases, factor: int) -> dict[Phase, Product]:
+    scale, channels = math.isqrt(len(source)), source[0, 0].channels
+
+    def neighbours(position: int) -> list[tuple[int, float]]:
+        before, part = divmod(2 * position + 1 - factor, 2 * factor)
+        share = part / (2 * factor)
+        return [(before, 1 - share), (before + 1, share)] if part else [(before, 1.0)]
+
+    result = {}
+    for phase in _phases(scale * factor):
+        axes = [neighbours(position) for position in phase]
+        group = range(min(channels, GROUP))
+        shares = {_read(source, y, x, group): a * b for (y, a), (x, b) in product(*axes)}
+        sides = tuple(sum(at // scale for at, _ in axis) for axis in axes)
+        gains = tuple(1 / sum(share for at, share in axis if 0 <= at < scale) for axis in axes)
+        edges = EdgeGain(1, sides, gains) if any(sides) else None
+        result[phase] = replace(_blend(channels, shares), times=edges)
+    return result
+
+
+def _blend(channels: int, shares: dict[Read, float]) -> Product:
+    unit = np.eye(min(channels, GROUP), dtype=np.float32)
+    terms = {read: unit * np.float32(share) for read, share in shares.items()}
+    return Product(channels, terms, np.zeros(channels, np.float32), depthwise=True)
+
+
+def _copy(step: Step) -> Product:
+    return _blend(step.channels, {Read(step, 0, 0, range(min(step.channels, GROUP))): 1})
+
+
+def _plus(step: Step, other: Step) -> Product:
+    return replace(step if isinstance(step, Product) and not step.plus else _copy(step), plus=other)
+
+
+def _times(step: Step, other: Step) -> Product:
+    if isinstance(step, Product) and not (step.times or step.plus) and step.slope is None:
+        return replace(step, times=other)
+    return replace(_copy(step), times=other)
