@@ -5,11 +5,15 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from upscale.images.pixels import Pixels
 from upscale.networks import Network
 
-# H×W×C. Integers span their type's range and are clipped to it; float32 is 0..1, never clipped.
-Pixels = NDArray[Any]
 Advance = Callable[[float], None]
+
+
+def scaled(advance: Advance, share: float) -> Advance:
+    """Progress of a part that is `share` of the whole."""
+    return lambda done: advance(done * share)
 
 
 class Box(NamedTuple):
@@ -26,8 +30,10 @@ class Box(NamedTuple):
     def width(self) -> int:
         return self.right - self.left
 
-    def of(self, pixels: Pixels, scale: int = 1) -> Pixels:
-        return pixels[self.top * scale : self.bottom * scale, self.left * scale : self.right * scale]
+    def of(self, pixels: Any, scale: int = 1) -> Any:
+        return pixels[
+            self.top * scale : self.bottom * scale, self.left * scale : self.right * scale
+        ]
 
     def within(self, outer: "Box") -> "Box":
         """The same box, measured from the corner of `outer`."""
@@ -36,7 +42,11 @@ class Box(NamedTuple):
 
 
 class Tile(NamedTuple):
-    """One piece of work: fill `out` with the part of the result that lies over `keep`."""
+    """One piece of work: fill `out` with the part of the result that lies over `keep`.
+
+    Where `out` has a single channel, it gets the mean of the result's. Integers span their
+    type's range and are clipped to it; floats are 0..1 and never clipped.
+    """
 
     inputs: Sequence[Pixels]  # one for each of the network's inputs, margins included
     gains: Mapping[str, NDArray[Any]]

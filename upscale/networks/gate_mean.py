@@ -31,14 +31,18 @@ class GateMean:
 
     def gain(self, weights: Weights) -> NDArray[np.float32]:
         means = self._sums / (self._height * self._width)
-        gathered = np.concatenate([means[dy + 1, dx + 1, channels] for dy, dx, channels in self._conv.taps])
+        gathered = np.concatenate(
+            [means[dy + 1, dx + 1, channels] for dy, dx, channels in self._conv.taps]
+        )
         mean = self._conv.matrix(weights) @ gathered + self._conv.biases(weights)
         name = self.gate.name
         logit = weights[f"{name}.weight"][:, :, 0, 0] @ mean + weights[f"{name}.bias"]
         gain: NDArray[np.float32] = (1.5 + np.tanh(logit / 2) / 2).astype(np.float32)  # 1 + sigmoid
         return gain
 
-    def _seen_by_taps(self, lines: NDArray[np.floating], start: int, size: int) -> NDArray[np.floating]:
+    def _seen_by_taps(
+        self, lines: NDArray[np.floating], start: int, size: int
+    ) -> NDArray[np.floating]:
         """The sum along the first axis, as the taps at -1, 0 and +1 see it."""
         sums = np.stack([lines.sum(axis=0)] * 3)
         if start + len(lines) == size:

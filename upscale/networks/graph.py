@@ -12,7 +12,6 @@ from typing import ClassVar, TypeVar
 from upscale.errors import UsageError
 from upscale.networks.operations import STAGES, Gate, Image, Node, enlarge, image
 
-
 T = TypeVar("T")
 
 
@@ -88,6 +87,7 @@ class Architecture(ABC):
     def describe(self, picture: Node) -> Node:
         """The residual that is added to the bilinear enlargement of `picture`."""
 
-    def build(self) -> Network:
+    @cached_property
+    def network(self) -> Network:
         picture = image()
         return Network(self.describe(picture) + enlarge(picture, "bilinear", self.scale))

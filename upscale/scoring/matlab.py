@@ -27,14 +27,7 @@ def imresize(picture: NDArray[np.uint8], height: int, width: int) -> NDArray[np.
         for tap in range(positions.shape[1]):
             total += picture[positions[:, tap]] * weights[:, tap, None, None]
         total += 0.5
-        picture = np.ascontiguousarray(total.clip(0, 255, out=total).astype(np.uint8).swapaxes(0, 1))
+        picture = np.ascontiguousarray(
+            total.clip(0, 255, out=total).astype(np.uint8).swapaxes(0, 1)
+        )
     return picture
-
-
-def benchmark_pair(
-    truth: NDArray[np.uint8], scale: int
-) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """The papers' input, and the ground truth cropped to a multiple of the scale."""
-    height, width = truth.shape[0] // scale, truth.shape[1] // scale
-    truth = truth[: height * scale, : width * scale]
-    return imresize(truth, height, width), truth

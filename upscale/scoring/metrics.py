@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Plane = NDArray[np.float64]
 
 SSIM_WINDOW = 11
+_LUMA_WEIGHTS = np.array([65.481, 128.553, 24.966]) / 255
 _GAUSSIAN = np.exp(-((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) ** 2) / (2 * 1.5**2))
 _GAUSSIAN /= _GAUSSIAN.sum()
 _BLOCK = 32
@@ -18,7 +19,8 @@ _FILTER = np.array([np.pad(_GAUSSIAN, (row, _BLOCK - 1 - row)) for row in range(
 def luma(picture: NDArray[np.uint8], border: int) -> Plane:
     """BT.601 Y of an RGB picture, unrounded, without `border` pixels on each side."""
     inner = picture[border : picture.shape[0] - border, border : picture.shape[1] - border]
-    return 16 + inner @ (np.array([65.481, 128.553, 24.966]) / 255)
+    y: Plane = 16 + inner @ _LUMA_WEIGHTS
+    return y
 
 
 def psnr(a: Plane, b: Plane) -> float:

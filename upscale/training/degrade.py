@@ -17,7 +17,9 @@ _CLEAN_SHARE = 0.1
 _MACROBLOCK = 16
 
 
-def photo_input(truth: NDArray[np.uint8], scale: int, random: np.random.Generator) -> NDArray[np.uint8]:
+def photo_input(
+    truth: NDArray[np.uint8], scale: int, random: np.random.Generator
+) -> NDArray[np.uint8]:
     large = Image.fromarray(truth)
     size = large.width // scale, large.height // scale
     if random.random() < _CLEAN_SHARE:

@@ -40,21 +40,28 @@ def carried_over(start: Checkpoint, target: Architecture, seed: int) -> Weights:
     """
     source = start.architecture
     if source.family != target.family:
-        raise UsageError(f"an {source.family} checkpoint cannot start an {target.family}; change -m")
+        raise UsageError(
+            f"an {source.family} checkpoint cannot start an {target.family}; change -m"
+        )
     if isinstance(source, SCNet) and isinstance(target, SCNet):
         start = _grown(source, start.weights, target, seed)
     if start.architecture == target:
         return start.weights
-    network = target.build()
+    network = target.network
     weights = fresh_weights(network, seed)
-    old_factors, new_factors = _shuffle_factors(start.architecture.build()), _shuffle_factors(network)
+    old_factors, new_factors = (
+        _shuffle_factors(start.architecture.network),
+        _shuffle_factors(network),
+    )
     # Under a new head the old last layer would only add noise, so it starts afresh.
     last = _convs(network)[-1].name
     for name, old in start.weights.items():
         layer = name.rpartition(".")[0]
         if name in weights and layer != last:
             shuffled = layer in new_factors
-            weights[name] = _resampled(old, old_factors[layer], new_factors[layer]) if shuffled else old
+            weights[name] = (
+                _resampled(old, old_factors[layer], new_factors[layer]) if shuffled else old
+            )
     return weights
 
 
@@ -66,7 +73,7 @@ def _grown(source: SCNet, old_weights: Weights, target: SCNet, seed: int) -> Che
             "an SCNet that is at least as wide and deep; change -m"
         )
     grown = replace(source, channels=target.channels, blocks=target.blocks)
-    network = grown.build()
+    network = grown.network
     weights = fresh_weights(network, seed)
     for block in range(grown.blocks):
         weights[f"body.{block}.conv2.weight"][:] = 0
@@ -110,5 +117,7 @@ def _shuffle_factors(network: Network) -> dict[str, int]:
     return {
         node.sources[0].name: node.factor
         for node in network.nodes
-        if isinstance(node, Enlarge) and node.method == "pixelshuffle" and isinstance(node.sources[0], Conv)
+        if isinstance(node, Enlarge)
+        and node.method == "pixelshuffle"
+        and isinstance(node.sources[0], Conv)
     }

@@ -6,13 +6,14 @@ import math
 import platform
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_module import evaluate
 from upscale.errors import UpscaleError
 from upscale.networks import Architecture, Network
@@ -20,33 +21,17 @@ from upscale.networks.operations import MEAN_LEVEL, enlarge, image
 from upscale.training.growth import carried_over, fresh_weights, uncentred_layers
 from upscale.training.optimiser import Optimiser
 from upscale.training.pairs import Pairs, TilePool
-from upscale.training.state import Progress, restore_state, state_path, write_state
+from upscale.training.pictures import Pictures
+from upscale.training.recipe import Progress, Recipe
+from upscale.training.state import State, log_path, state_path, write_state
 from upscale.training.validation import Validation
-from upscale.weights.checkpoint import Checkpoint, architecture_record, write_checkpoint
+from upscale.weights.checkpoint import Checkpoint, write_checkpoint
 
 _WARM_UP_STEPS = 50
 _SQUARED_FINISH = 0.25  # the last share of a run, which minimises what PSNR measures
 _CHECKS = 10  # validations in a run
-_SAVE_SECONDS = 60
+_SAVE_SECONDS = 20
 _COLLAPSE = 3.0  # dB below bilinear, which an untrained network already matches
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A run ends after `steps` or `seconds`, whichever comes first. None takes the default."""
-
-    steps: int | None = None
-    seconds: float | None = None
-    rate: float | None = None
-    batch: int | None = None
-    patch: int | None = None
-    decay: float = 0.5  # the last share of the run, over which the rate falls to zero
-    photo: bool = False
-    seed: int = 0
-
-    def share_done(self, progress: Progress) -> float:
-        by_steps = progress.steps / self.steps if self.steps else 0
-        return min(1, max(by_steps, progress.seconds / self.seconds if self.seconds else 0))
 
 
 class Run:
@@ -57,32 +42,37 @@ class Run:
         architecture: Architecture,
         recipe: Recipe,
         pool: TilePool,
-        validation: Validation,
+        held_out: Pictures,
         out: Path,
-        start: Checkpoint | None = None,
+        start: Checkpoint | State | None = None,
     ) -> None:
         self.architecture, self.recipe, self.out = architecture, recipe, out
-        self.progress = Progress()
-        self._validation = validation
-        self._device = pool.tiles.device
-        self._network = architecture.build()
-        on_cpu = self._device.type == "cpu"
-        self._rate = recipe.rate or (0.004 if start else 0.007)
-        self._batch = recipe.batch or (12 if on_cpu else 64)
-        self._pairs = Pairs(pool, architecture.scale, recipe.patch or (22 if on_cpu else 44), recipe.photo)
+        self._network, self._device = architecture.network, pool.tiles.device
+        self._pairs = Pairs(pool, architecture.scale, recipe.patch, recipe.photo)
+        self._validation = Validation(held_out, architecture.scale, recipe.photo)
         self._bf16 = _has_fast_bf16(self._device)
-        self._task = {**architecture_record(architecture), "degrade": "photo" if recipe.photo else "clean"}
-        seed = recipe.seed
-        initial = carried_over(start, architecture, seed) if start else fresh_weights(self._network, seed)
         self._uncentred = uncentred_layers(self._network)
-        tensors = {name: torch.tensor(array, device=self._device) for name, array in initial.items()}
-        self._parameters = {name: t.requires_grad_() for name, t in self._recentred(tensors, +1).items()}
+        if isinstance(start, Checkpoint):
+            initial = carried_over(start, architecture, recipe.seed)
+        else:
+            initial = fresh_weights(self._network, recipe.seed)
+        tensors = {
+            name: torch.tensor(array, device=self._device) for name, array in initial.items()
+        }
+        self._parameters = {
+            name: t.requires_grad_() for name, t in self._recentred(tensors, +1).items()
+        }
         self._optimiser = Optimiser(self._network, self._parameters)
+        self._tensors = self._parameters | self._optimiser.state
         bilinear = Network(enlarge(image(), "bilinear", architecture.scale))
-        self._floor = validation.psnr(lambda x: evaluate(bilinear, {}, x), self._device) - _COLLAPSE
-
-    def resume(self) -> None:
-        self.progress = restore_state(state_path(self.out), self._task, self._state())
+        self._floor = self._validation.psnr(bilinear, {}, self._device) - _COLLAPSE
+        if isinstance(start, State):
+            self.progress = start.progress
+            for name, tensor in self._tensors.items():
+                tensor.detach().copy_(start.tensors[name])
+        else:
+            self.progress = Progress()
+            log_path(out).write_bytes(b"")
 
     def train(self, report: Callable[[Progress], None], pause_after: float = math.inf) -> bool:
         """Run to the end and write the weights; or, after `pause_after` seconds, return False."""
@@ -99,10 +89,13 @@ class Run:
             if check_due:
                 self._validate()
             if check_due or pausing or now - saved >= _SAVE_SECONDS:
-                write_state(state_path(self.out), self._task, progress, self._state())
+                write_state(
+                    state_path(self.out),
+                    State(self.architecture, self.recipe, progress, self._tensors),
+                )
                 saved = now
             report(progress)
-            if pausing:
+            if pausing and self.recipe.share_done(progress) < 1:
                 return False
         weights = {name: t.detach().cpu().numpy() for name, t in self._weights().items()}
         write_checkpoint(self.out, Checkpoint(self.architecture, weights))
@@ -111,7 +104,7 @@ class Run:
     def _step(self, share: float) -> None:
         progress = self.progress
         random = np.random.default_rng([self.recipe.seed, progress.steps])
-        small, truth = self._pairs.batch(self._batch, random)
+        small, truth = self._pairs.batch(self.recipe.batch, random)
         with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
             error = evaluate(self._network, self._weights(), small) - truth
         if share < 1 - _SQUARED_FINISH:
@@ -125,22 +118,25 @@ class Run:
         progress.steps += 1
         progress.pixels += small[..., 0].numel()
         progress.loss = value if progress.loss is None else 0.98 * progress.loss + 0.02 * value
-        rate = self._rate * min(progress.steps / _WARM_UP_STEPS, 1, (1 - share) / self.recipe.decay)
-        self._optimiser.step(dict(zip(self._parameters, gradients, strict=True)), rate, progress.steps)
+        rate = self.recipe.rate * min(
+            progress.steps / _WARM_UP_STEPS, 1, (1 - share) / self.recipe.decay
+        )
+        self._optimiser.step(
+            dict(zip(self._parameters, gradients, strict=True)), rate, progress.steps
+        )
 
     def _validate(self) -> None:
-        weights = self._weights()
-        score = self._validation.psnr(lambda x: evaluate(self._network, weights, x), self._device)
+        score = self._validation.psnr(self._network, self._weights(), self._device)
         if score < self._floor:
             raise self._diverged()
         self.progress.psnr = score
-        with self.out.with_suffix(".log").open("a", encoding="utf-8") as log:
-            print(json.dumps(asdict(self.progress)), file=log)
+        with log_path(self.out).open("a", encoding="utf-8") as log:
+            log.write(f"{json.dumps(asdict(self.progress))}\n")
 
     def _diverged(self) -> UpscaleError:
         return UpscaleError(
             f"{self.out}: training diverged at step {self.progress.steps}, so no weights were "
-            f"written; try a --rate below {self._rate:g}"
+            f"written; try a --rate below {self.recipe.rate:g}"
         )
 
     def _weights(self) -> dict[str, Tensor]:
@@ -148,17 +144,16 @@ class Run:
 
     def _recentred(self, tensors: dict[str, Tensor], sign: int) -> dict[str, Tensor]:
         """Move the first bias between a checkpoint's raw input and the centred one that trains."""
-        shifts = {name: MEAN_LEVEL * tensors[f"{name}.weight"].sum((1, 2, 3)) for name in self._uncentred}
+        shifts = {
+            name: MEAN_LEVEL * tensors[f"{name}.weight"].sum((1, 2, 3)) for name in self._uncentred
+        }
         return tensors | {f"{n}.bias": tensors[f"{n}.bias"] + sign * s for n, s in shifts.items()}
-
-    def _state(self) -> dict[str, Tensor]:
-        return self._parameters | self._optimiser.state
 
 
 def _has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and host_target().bf16_dot
 
 
 def _keep_freed_memory() -> None:

@@ -3,8 +3,6 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -13,52 +11,51 @@ from torch import Tensor
 
 from upscale.scoring.matlab import cubic_taps
 from upscale.training.degrade import photo_input
+from upscale.training.pictures import TILE, Pictures
 
-TILE = 192
 CONTEXT = 2  # input pixels around a patch that the reduction's kernel reads
 _POOL_TILES = 4096  # 453 MB
 _TILES_PER_PICTURE = 24
 _READING_SHARE = 0.03  # of the time, when the folder is larger than the pool
 _FLAT_SHARE = 0.03  # photographs have too few flat borders to teach that flat stays flat
 
-Reader = Callable[[Path], NDArray[np.uint8]]
-
 
 class TilePool:
     """Tiles on the training device. A folder that does not fit flows through as training runs."""
 
-    def __init__(self, pictures: Sequence[Path], read: Reader, device: torch.device, seed: int) -> None:
-        self._random = np.random.default_rng(seed)
-        self._read = read
-        self._queue = itertools.cycle([pictures[i] for i in self._random.permutation(len(pictures))])
+    def __init__(
+        self, pictures: Pictures, device: torch.device, most_tiles: int = _POOL_TILES
+    ) -> None:
+        self._random = np.random.default_rng(0)
         self._whole = True
-        capacity = min(_POOL_TILES, len(pictures) * _TILES_PER_PICTURE)
+        capacity = min(most_tiles, len(pictures) * _TILES_PER_PICTURE)
         self.tiles = torch.empty((capacity, TILE, TILE, 3), dtype=torch.uint8, device=device)
-        count = 0
-        for _ in pictures:
-            tiles = self._next_tiles()
+        count, first_round = 0, iter(pictures)
+        for picture in first_round:
+            tiles = self._tiles_of(picture)
             self.tiles[count : count + len(tiles)] = tiles[: capacity - count]
             count += len(tiles)
             if count > capacity:
                 self._whole = False
                 break
         self.tiles = self.tiles[:count]
+        self._coming = itertools.chain(
+            first_round, itertools.chain.from_iterable(itertools.repeat(pictures))
+        )
         self._next_read = time.monotonic()
 
     def refresh(self) -> None:
         started = time.monotonic()
         if not self._whole and started >= self._next_read:
-            tiles = self._next_tiles()
+            tiles = self._tiles_of(next(self._coming))[: len(self.tiles)]
             places = self._random.choice(len(self.tiles), len(tiles), replace=False)
             self.tiles[places] = tiles.to(self.tiles.device)
             self._next_read = started + (time.monotonic() - started) / _READING_SHARE
 
-    def _next_tiles(self) -> Tensor:
-        picture = self._read(next(self._queue))
-        missing = [(0, max(TILE - side, 0)) for side in picture.shape[:2]]
-        picture = np.pad(picture, [*missing, (0, 0)], "symmetric")
+    def _tiles_of(self, picture: NDArray[np.uint8]) -> Tensor:
         tops, lefts = (
-            np.linspace(0, side - TILE, math.ceil(side / TILE), dtype=int) for side in picture.shape[:2]
+            np.linspace(0, side - TILE, math.ceil(side / TILE), dtype=int)
+            for side in picture.shape[:2]
         )
         corners = self._random.permutation(list(itertools.product(tops, lefts)))
         self._whole &= len(corners) <= _TILES_PER_PICTURE
@@ -83,7 +80,9 @@ class Pairs:
         self._pool.refresh()
         truth = self._crops(count, random)
         if self._photo:
-            inputs = np.stack([photo_input(crop, self._scale, random) for crop in truth.cpu().numpy()])
+            inputs = np.stack(
+                [photo_input(crop, self._scale, random) for crop in truth.cpu().numpy()]
+            )
             small = torch.from_numpy(inputs[:, CONTEXT:-CONTEXT, CONTEXT:-CONTEXT]).to(truth.device)
         else:
             small = truth.float()
@@ -102,7 +101,10 @@ class Pairs:
             return np.where(random.random((count, 1)) < 0.5, places, places[:, ::-1])
 
         turned = random.random((count, 1)) < 0.5
-        rows = line() * np.where(turned, 1, TILE) + random.integers(len(tiles), size=(count, 1)) * TILE**2
+        rows = (
+            line() * np.where(turned, 1, TILE)
+            + random.integers(len(tiles), size=(count, 1)) * TILE**2
+        )
         columns = line() * np.where(turned, TILE, 1)
         down, across = (torch.from_numpy(part).to(tiles.device) for part in (rows, columns))
         crops = tiles.view(-1, 3)[down[:, :, None] + across[:, None, :]]

@@ -1,8 +1,9 @@
 """The training checkpoint: all that a stopped run needs to go on."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
+from typing import NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -10,43 +11,48 @@ from torch import Tensor
 
 from upscale.atomic import atomic_file
 from upscale.errors import UpscaleError
+from upscale.networks import Architecture, architecture_from, record_of
+from upscale.training.recipe import Progress, Recipe
 
 FORMAT_VERSION = 1
 _RECORD = "upscale-training"
 
 
-@dataclass
-class Progress:
-    steps: int = 0
-    seconds: float = 0.0
-    pixels: int = 0
-    loss: float | None = None
-    psnr: float | None = None
+class State(NamedTuple):
+    architecture: Architecture
+    recipe: Recipe
+    progress: Progress
+    tensors: dict[str, Tensor]  # the fp32 parameters, and the optimiser's
 
 
 def state_path(out: Path) -> Path:
-    return out.with_suffix(".state")
+    return out.with_name(f"{out.name}.state")
 
 
-def write_state(path: Path, task: dict[str, object], progress: Progress, tensors: dict[str, Tensor]) -> None:
-    record = {"version": FORMAT_VERSION, "task": task, "progress": asdict(progress)}
-    packed = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
+def log_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.log")
+
+
+def write_state(path: Path, state: State) -> None:
+    record = {"version": FORMAT_VERSION, "architecture": record_of(state.architecture)}
+    record |= {"recipe": asdict(state.recipe), "progress": asdict(state.progress)}
+    packed = {name: tensor.detach().contiguous() for name, tensor in state.tensors.items()}
     with atomic_file(path) as file:
         file.write(safetensors.torch.save(packed, {_RECORD: json.dumps(record)}))
 
 
-def restore_state(path: Path, task: dict[str, object], tensors: dict[str, Tensor]) -> Progress:
-    """Fill `tensors` from the file, which must come from a run of the same `task`."""
+def read_state(path: Path) -> State:
     try:
         with safetensors.safe_open(path, "pt") as file:
             record = json.loads((file.metadata() or {})[_RECORD])
             if record["version"] > FORMAT_VERSION:
                 raise UpscaleError(f"{path}: written by a newer upscale; upgrade to resume it")
-            for key, value in record["task"].items():
-                if task.get(key) != value:
-                    raise UpscaleError(f"{path}: that run had {key} {value}; resume with the same options")
-            for name, tensor in tensors.items():
-                tensor.detach().copy_(file.get_tensor(name))
-            return Progress(**record["progress"])
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
-        raise UpscaleError(f"{path}: damaged training checkpoint; start again with --overwrite") from error
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        architecture = architecture_from(record["architecture"])
+        return State(
+            architecture, Recipe(**record["recipe"]), Progress(**record["progress"]), tensors
+        )
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise UpscaleError(
+            f"{path}: damaged training checkpoint; start again with --overwrite"
+        ) from error

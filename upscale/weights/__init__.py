@@ -1,0 +1,1 @@
+"""Checkpoints, the manifest that names them, and the hub."""

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from upscale.atomic import atomic_file
 from upscale.errors import UpscaleError, UsageError
-from upscale.networks import FAMILIES, Architecture, SCNet
+from upscale.networks import Architecture, SCNet, architecture_from, record_of
 from upscale.networks.operations import Weights
 
 FORMAT_VERSION = 1
@@ -26,13 +26,11 @@ class Checkpoint:
     weights: Weights
 
 
-def architecture_record(architecture: Architecture) -> dict[str, object]:
-    return {"family": architecture.family, **asdict(architecture)}
-
-
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    record = {"version": FORMAT_VERSION, **architecture_record(checkpoint.architecture)}
-    halves = {name: tensor.astype(np.float16, order="C") for name, tensor in checkpoint.weights.items()}
+    record = {"version": FORMAT_VERSION, **record_of(checkpoint.architecture)}
+    halves = {
+        name: tensor.astype(np.float16, order="C") for name, tensor in checkpoint.weights.items()
+    }
     with atomic_file(path) as file:
         file.write(safetensors.numpy.save(halves, {_RECORD: json.dumps(record)}))
 
@@ -41,7 +39,9 @@ def read_checkpoint(path: Path, scale: int | None = None) -> Checkpoint:
     """Read and check a file. `scale` settles x2 or x3 where the tensors' shapes cannot."""
     if not path.is_file():
         raise UpscaleError(f"{path}: no such checkpoint file")
-    record, weights = _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_pth(path)
+    record, weights = (
+        _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_pth(path)
+    )
     try:
         architecture = _recorded(record) if record else _inferred(weights, scale)
         _check(architecture, weights)
@@ -77,8 +77,10 @@ def _recorded(text: str) -> Architecture:
         record = dict(json.loads(text))
         version = record.pop("version")
         if version > FORMAT_VERSION:
-            raise UpscaleError(f"written in format {version} by a newer upscale; upgrade to open it")
-        return FAMILIES[record.pop("family")](**record)
+            raise UpscaleError(
+                f"written in format {version} by a newer upscale; upgrade to open it"
+            )
+        return architecture_from(record)
     except (ValueError, KeyError, TypeError) as error:
         raise UpscaleError(f"its description of the network is damaged ({error})") from error
 
@@ -104,7 +106,7 @@ def _inferred(weights: Weights, scale: int | None) -> Architecture:
 
 
 def _check(architecture: Architecture, weights: Weights) -> None:
-    shapes = architecture.build().shapes
+    shapes = architecture.network.shapes
     for name, shape in shapes.items():
         if name not in weights:
             raise UpscaleError(f"incomplete checkpoint: it lacks {name}")

@@ -58,7 +58,9 @@ class Value:
     def spread(self, lanes: int) -> Value:
         builder, vector = self.code.builder, ir.VectorType(self.type, lanes)(ir.Undefined)
         first = builder.insert_element(vector, self.raw, INT32(0))
-        return self.code.wrap(builder.shuffle_vector(first, vector, ir.VectorType(INT32, lanes)(None)))
+        return self.code.wrap(
+            builder.shuffle_vector(first, vector, ir.VectorType(INT32, lanes)(None))
+        )
 
     def pointer(self, kind: Type) -> Any:
         return self.code.builder.inttoptr(self.raw, kind.as_pointer())
@@ -116,7 +118,9 @@ class Code:
 
     def __init__(self, arguments: int) -> None:
         self.module = ir.Module()
-        function = ir.Function(self.module, ir.FunctionType(ir.VoidType(), [INT] * arguments), "main")
+        function = ir.Function(
+            self.module, ir.FunctionType(ir.VoidType(), [INT] * arguments), "main"
+        )
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
         self.arguments = [self.wrap(argument) for argument in function.args]

@@ -23,7 +23,9 @@ BAND = [0]
 
 
 class CpuEngine:
-    def __init__(self, weights: Weights, threads: int, bf16: bool, target: Target | None = None) -> None:
+    def __init__(
+        self, weights: Weights, threads: int, bf16: bool, target: Target | None = None
+    ) -> None:
         self._weights, self._threads, self._bf16 = weights, threads, bf16
         self._target = target or host_target()
         self._programs: dict[Network, Program] = {}
@@ -51,9 +53,16 @@ class CpuEngine:
         return workspace if len(workspace) >= floats else np.zeros(floats, np.float32)
 
     def _work(
-        self, program: Program, layout: Layout, tables: dict[str, NDArray[np.generic]], advance: Advance
+        self,
+        program: Program,
+        layout: Layout,
+        tables: dict[str, NDArray[np.generic]],
+        advance: Advance,
     ) -> None:
-        progress, cancelled = np.zeros((layout.bands, PROGRESS_STRIDE), np.int64), np.zeros(1, np.int64)
+        progress, cancelled = (
+            np.zeros((layout.bands, PROGRESS_STRIDE), np.int64),
+            np.zeros(1, np.int64),
+        )
         arrays = tables | {"progress": progress, "cancelled": cancelled}
         fields = {name: array.ctypes.data for name, array in arrays.items()} | _sleep()
         fields |= {"steps": len(program.steps), "bands": layout.bands}

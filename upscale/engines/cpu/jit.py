@@ -47,7 +47,9 @@ def optimised_module(kernel: Kernel, target: Target) -> Any:
     # The kernels are already shaped by hand; they only need their variables put in registers.
     passes = binding.create_new_module_pass_manager()
     passes.add_sroa_pass()
-    passes.run(module, binding.create_pass_builder(machine_for(target), binding.PipelineTuningOptions()))
+    passes.run(
+        module, binding.create_pass_builder(machine_for(target), binding.PipelineTuningOptions())
+    )
     return module
 
 

@@ -59,7 +59,9 @@ class ProductKernel:
             _clear_right_border(code, step, addresses.item(OUT_BF16), planes >> 1)
         return code.finish()
 
-    def _tiles(self, code: Code, target: Target, step: dict[str, Value], x: Value, vectors: int) -> None:
+    def _tiles(
+        self, code: Code, target: Target, step: dict[str, Value], x: Value, vectors: int
+    ) -> None:
         """Every group of output channels for `vectors` of pixels, whose inputs stay in L1."""
         addresses, size = code.arguments[1], 4 * target.lanes
         vector = ir.VectorType(FLOAT, target.lanes)
@@ -138,6 +140,7 @@ class CopyKernel:
     channels: int
     dtype: str
     inward: bool
+    mean: bool  # the array has one channel, for the mean of the planes
 
     def emit(self, target: Target) -> str:
         code = Code(2)
@@ -150,16 +153,21 @@ class CopyKernel:
         peak = float(np.iinfo(dtype).max) if integer else 1.0
         with code.count(step["left"], step["right"].at_most(step["width"]), 4) as x:
             pixel = array + (x >> 2) * step["pixel_stride"]
-            for c in range(self.channels):
-                inner, outer = planes + step["pitch"] * c + x, pixel + step["channel_stride"] * c
-                if not integer:
-                    source, destination = (outer, inner) if self.inward else (inner, outer)
-                    destination.store(source.load(FLOAT))
-                elif self.inward:
-                    inner.store(outer.load(integer).cast("uitofp", FLOAT) / peak)
-                else:
-                    level = (inner.load(FLOAT) * peak + 0.5).at_least(0.0).at_most(peak)
-                    outer.store(level.cast("fptosi", INT32).cast("trunc", integer))
+            inner = [planes + step["pitch"] * c + x for c in range(self.channels)]
+            outer = [pixel + step["channel_stride"] * c for c in range(self.channels)]
+            if self.inward:
+                for source, destination in zip(outer, inner, strict=True):
+                    value = source.load(integer or FLOAT)
+                    destination.store(value.cast("uitofp", FLOAT) / peak if integer else value)
+            else:
+                values = [address.load(FLOAT) for address in inner]
+                if self.mean:
+                    values = [sum(values[1:], values[0]) * (1 / self.channels)]
+                for value, destination in zip(values, outer, strict=False):
+                    if integer:
+                        level = (value * peak + 0.5).at_least(0.0).at_most(peak)
+                        value = level.cast("fptosi", INT32).cast("trunc", integer)
+                    destination.store(value)
         if self.inward:
             _clear_right_border(code, step, planes, code.value(self.channels))
         return code.finish()

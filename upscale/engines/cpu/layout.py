@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.engines.base import Pixels, Tile
+from upscale.engines.base import Tile
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.kernels import BORDER, CopyKernel
-from upscale.engines.cpu.lowering import EdgeGain, Gain, Load, Phase, Store
+from upscale.engines.cpu.lowering import EdgeGain, Gain, Load, Store
 from upscale.engines.cpu.program import Program
 
 _LINE = 16  # floats in a cache line
@@ -59,15 +59,16 @@ class Layout:
         for index, step in enumerate(program.steps):
             match step:
                 case Gain():
-                    planes[self._ring[index] :][: step.channels, :-BORDER] = self._tile.gains[step.name][:, None]
+                    planes[self._ring[index] :][: step.channels, :-BORDER] = self._tile.gains[
+                        step.name
+                    ][:, None]
                 case EdgeGain():
                     self._fill_edge_gain(step, planes[self._ring[index] :][:2], inside[index])
                 case Load():
                     table = inside[len(program.steps) + program.loads.index(step)]
-                    scale = program.network.inputs[step.index].scale
-                    self._connect(records[index], table, self._tile.inputs[step.index], step.phase, scale, True)
+                    self._connect(step, records[index], table)
                 case Store():
-                    self._connect(records[index], inside[index], self._tile.out, step.phase, program.network.scale, False)
+                    self._connect(step, records[index], inside[index])
         table, dy, plane, dx = program.entries.T
         entries = np.stack([table * rows.shape[1] + BORDER + dy, plane * pitch + 4 * dx], axis=1)
         return {"records": records, "entries": entries, "rows": rows}
@@ -77,11 +78,16 @@ class Layout:
         program = self._program
         band, row = np.divmod(np.arange(self._height) + program.lag[:, None], self.band_rows)
         planes, carried = program.planes[:, None], self._carried[:, None]
-        scratch = (band % self.threads * program.slot_planes + program.slots[:, None]) * self.band_rows
+        scratch = (
+            band % self.threads * program.slot_planes + program.slots[:, None]
+        ) * self.band_rows
         in_ring = row - (self.band_rows - carried)
-        ring = self._ring[:, None] + (band % self._generations[:, None] * carried + in_ring) * planes
+        ring = (
+            self._ring[:, None] + (band % self._generations[:, None] * carried + in_ring) * planes
+        )
         moving = np.where(in_ring >= 0, ring, self._scratch + scratch + row * planes)
-        return np.where(program.moving[:, None], moving, self._ring[:, None])
+        numbers: NDArray[np.int64] = np.where(program.moving[:, None], moving, self._ring[:, None])
+        return numbers
 
     def _records(self) -> NDArray[np.void]:
         """Each step covers the kept box and only the margin that later steps still need."""
@@ -89,7 +95,9 @@ class Layout:
         records = program.records.copy()
         top, left, bottom, right = program.margin.T
         records["top"] = np.maximum(keep.top - top, 0)
-        records["bottom"] = np.minimum(keep.bottom + bottom, self._height) * (records["entries"] > 0)
+        records["bottom"] = np.minimum(keep.bottom + bottom, self._height) * (
+            records["entries"] > 0
+        )
         first = np.clip((keep.left - left) // lanes, 0, self._vectors - 2)
         last = np.clip(-(-(keep.right + right) // lanes), first + 2, self._vectors)
         records["left"], records["right"] = first * lanes * 4, last * lanes * 4
@@ -99,7 +107,9 @@ class Layout:
         records["wait_bands"] = np.where(self._carried, self._slack, self.bands)
         return records
 
-    def _fill_edge_gain(self, step: EdgeGain, planes: NDArray[np.float32], rows: NDArray[np.int64]) -> None:
+    def _fill_edge_gain(
+        self, step: EdgeGain, planes: NDArray[np.float32], rows: NDArray[np.int64]
+    ) -> None:
         """The first plane serves the inner rows, and the second the row at the edge."""
         (vertical, horizontal), (row_gain, column_gain) = step.sides, step.gains
         planes[0, :-BORDER] = 1
@@ -107,13 +117,16 @@ class Layout:
         planes[1] = planes[0] * row_gain
         rows[0 if vertical < 0 else -1] += 4 * self._pitch
 
-    def _connect(
-        self, record: np.void, rows: NDArray[np.int64], array: Pixels, phase: Phase, scale: int, inward: bool
-    ) -> None:
+    def _connect(self, step: Load | Store, record: np.void, rows: NDArray[np.int64]) -> None:
         """Point a Load or Store at its phase of the caller's array."""
-        view, keep = array[phase[0] :: scale, phase[1] :: scale], self._tile.keep
+        network, keep, inward = self._program.network, self._tile.keep, isinstance(step, Load)
+        if isinstance(step, Load):
+            array, scale = self._tile.inputs[step.index], network.inputs[step.index].scale
+        else:
+            array, scale = self._tile.out, network.scale
+        view = array[step.phase[0] :: scale, step.phase[1] :: scale]
         row_stride, record["pixel_stride"], record["channel_stride"] = view.strides
-        kernel = CopyKernel(view.shape[2], view.dtype.name, inward)
+        kernel = CopyKernel(step.channels, view.dtype.name, inward, mean=view.shape[2] == 1)
         record["kernel"] = address_of(kernel, self._program.target)
         rows[:] = view.ctypes.data + np.arange(self._height) * row_stride
         if not inward:  # the result holds the kept box alone

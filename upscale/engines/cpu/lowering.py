@@ -121,7 +121,9 @@ def lower(network: Network, weights: Weights) -> list[Step]:
                 maps[node] = {p: _times(step, others[0][p]) for p, step in first.items()}
             case Gate():
                 gain = Gain(node.channels, node.name)
-                maps[node] = {p: replace(_times(s, gain), slope=node.slope) for p, s in first.items()}
+                maps[node] = {
+                    p: replace(_times(s, gain), slope=node.slope) for p, s in first.items()
+                }
             case Offset():
                 bias = np.full(node.channels, node.amount, np.float32)
                 maps[node] = {p: replace(_copy(step), bias=bias) for p, step in first.items()}

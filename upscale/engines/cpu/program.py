@@ -50,7 +50,10 @@ class Program:
         self.slots, self.slot_planes = self._assign_slots()
         self.records = np.zeros(len(self.steps), RECORD_TYPE)
         self._packed: dict[bytes, NDArray[np.uint32]] = {}
-        tables = [self._prepare(step, record) for step, record in zip(self.steps, self.records, strict=True)]
+        tables = [
+            self._prepare(step, record)
+            for step, record in zip(self.steps, self.records, strict=True)
+        ]
         self.entries = np.array([entry for table in tables for entry in table])
         self.records["entries"] = [len(table) for table in tables]
         self.records["first_entry"] = self.records["entries"].cumsum() - self.records["entries"]
@@ -67,7 +70,9 @@ class Program:
     def _trace_usage(self) -> dict[Step, Usage]:
         usage = {step: Usage(last_reader=index) for index, step in enumerate(self.steps)}
         for step in self.steps:
-            usage[step].lag = max((usage[r.source].lag + max(r.dy, 0) for r in step.reads), default=0)
+            usage[step].lag = max(
+                (usage[r.source].lag + max(r.dy, 0) for r in step.reads), default=0
+            )
         for step in reversed(self.steps):
             own = usage[step]
             paired = len(step.terms) if isinstance(step, Product) and self._in_bf16(step) else 0
@@ -75,7 +80,10 @@ class Program:
                 use, planes = usage[source], _padded(source.channels, GROUP)
                 use.last_reader = max(use.last_reader, self._index[step])
                 use.carried = max(use.carried, own.lag - dy - use.lag)
-                reach = (margin + shift for margin, shift in zip(own.margin, (-dy, -dx, dy, dx), strict=True))
+                reach = (
+                    margin + shift
+                    for margin, shift in zip(own.margin, (-dy, -dx, dy, dx), strict=True)
+                )
                 use.margin = list(map(max, use.margin, reach))
                 if number < paired:
                     use.bf16_planes = planes // 2
@@ -111,7 +119,9 @@ class Program:
             case Store():
                 return [*entries, (self._index[step.source], 0, 0, 0)]
         assert isinstance(step, Product)
-        entries[2:] = [(self._index[operand or step], 0, 0, 0) for operand in (step.times, step.plus)]
+        entries[2:] = [
+            (self._index[operand or step], 0, 0, 0) for operand in (step.times, step.plus)
+        ]
         bf16, matrices = self._in_bf16(step), []
         for (source, dy, dx, channels), matrix in step.terms.items():
             planes = channels
@@ -123,12 +133,18 @@ class Program:
             entries += [(self._index[source], dy, plane, dx) for plane in planes]
             matrices.append(matrix)
         entries += [entries[-1]] * (-(len(entries) - GATHERED) % UNROLL)
-        wide = self.target.registers >= 32 and step.channels % (2 * GROUP) == 0 and not step.depthwise
+        wide = (
+            self.target.registers >= 32 and step.channels % (2 * GROUP) == 0 and not step.depthwise
+        )
         group = 2 * GROUP if wide else GROUP
-        packed = _packed(step, np.ascontiguousarray(np.hstack(matrices)), len(entries) - GATHERED, group, bf16)
+        packed = _packed(
+            step, np.ascontiguousarray(np.hstack(matrices)), len(entries) - GATHERED, group, bf16
+        )
         packed = self._packed.setdefault(packed.tobytes(), packed)  # phases share most weights
         times, plus = step.times is not None, step.plus is not None
-        kernel = ProductKernel(group, bf16, times, step.slope, plus, bool(use.fp32_planes), bool(use.bf16_planes))
+        kernel = ProductKernel(
+            group, bf16, times, step.slope, plus, bool(use.fp32_planes), bool(use.bf16_planes)
+        )
         record["kernel"] = address_of(kernel, self.target)
         record["weights"], record["groups"] = packed.ctypes.data, len(packed)
         record["source_pitch"] = group * step.depthwise
@@ -140,9 +156,11 @@ def _padded(count: int, multiple: int) -> int:
     return count + -count % multiple
 
 
-def _packed(step: Product, matrix: NDArray[np.float32], planes: int, group: int, bf16: bool) -> NDArray[np.uint32]:
+def _packed(
+    step: Product, matrix: NDArray[np.float32], planes: int, group: int, bf16: bool
+) -> NDArray[np.uint32]:
     """For each group of outputs: its biases, then its weights in the order that they are used."""
-    bits = matrix.view(np.uint32)
+    bits: NDArray[np.integer] = matrix.view(np.uint32)
     if bf16:
         rounded = (bits + 0x8000) >> 16
         bits = rounded[:, ::2] | rounded[:, 1::2] << 16

@@ -31,4 +31,6 @@ def host_target() -> Target:
     else:
         lanes, registers = 4, 16 if triple.startswith("x86") else 32
     bf16_dot = bool(features.get("avx512bf16"))
-    return Target(triple, binding.get_host_cpu_name(), features.flatten(), lanes, registers, bf16_dot)
+    return Target(
+        triple, binding.get_host_cpu_name(), features.flatten(), lanes, registers, bf16_dot
+    )

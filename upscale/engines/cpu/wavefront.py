@@ -42,14 +42,20 @@ class Wavefront:
                 with code.when(spins.value > _SPINS):
                     job["sleep"].call(job["sleep_time"])
 
-        with code.count(thread, job["bands"], job["threads"]) as band, code.count(0, job["steps"]) as index:
+        with (
+            code.count(thread, job["bands"], job["threads"]) as band,
+            code.count(0, job["steps"]) as index,
+        ):
             record = job["records"] + index * (8 * len(RECORD))
             step = code.fields(record, RECORD)
             wait(band - 1, index)
             wait(band - step["wait_bands"], step["wait_step"])  # for the readers of rows it reuses
             start = band * job["band_rows"] - step["lag"]
             stop = (start + job["band_rows"]).at_most(step["bottom"])
-            with code.when(job["cancelled"].acquire().equals(0)), code.count(start.at_least(step["top"]), stop) as y:
+            with (
+                code.when(job["cancelled"].acquire().equals(0)),
+                code.count(start.at_least(step["top"]), stop) as y,
+            ):
                 entries = job["entries"] + step["first_entry"] * 16
                 with code.count(0, step["entries"]) as k:
                     row = job["rows"].item(entries.item(k * 2) + y)

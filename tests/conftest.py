@@ -1,0 +1,35 @@
+import hypothesis
+import pytest
+from hub_server import HubServer
+from support import PHOTO, save
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=25, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_place(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test works in its own folder, away from the user's caches and from the real hub."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / ".hf"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    for name in ("UPSCALE_DATASETS", "UPSCALE_HUB", "HF_TOKEN", "HF_HUB_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def photo():
+    """A 48×32 picture file."""
+    return save("photo.png", PHOTO)
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with HubServer() as server:
+        monkeypatch.delenv("HF_HUB_OFFLINE")
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield server

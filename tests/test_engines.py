@@ -1,0 +1,250 @@
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from support import (
+    COMMAND,
+    GOLDEN,
+    PHOTO,
+    SAMPLE,
+    difference,
+    load,
+    random_weights,
+    reference,
+    upscale,
+)
+
+from upscale import Upscaler
+from upscale.engines.base import TileTooLargeError
+from upscale.engines.cpu import jit
+from upscale.engines.cpu.engine import CpuEngine
+from upscale.engines.cpu.kernels import ProductKernel
+from upscale.engines.cpu.target import Target, host_target
+from upscale.engines.torch_engine import TorchEngine, gpu_devices
+from upscale.networks import SCFFN, SCNet
+from upscale.networks.scnet import SHIFTS
+from upscale.resources import usable_cores, usable_memory
+from upscale.tiling import Tiler
+from upscale.weights.checkpoint import read_checkpoint
+from upscale.weights.models import find_model
+
+ENGINES = {
+    "cpu": lambda weights: CpuEngine(weights, threads=2, bf16=False),
+    "torch": lambda weights: TorchEngine(weights, "cpu", "fp32"),
+}
+VARIANTS = [
+    *(SCFFN(scale) for scale in (2, 3, 4)),
+    *(SCNet(2, 16, 2, shift=shift) for shift in SHIFTS),
+    *(
+        SCNet(scale, 24, 3, head)
+        for scale, head in ((3, "nearest"), (4, "bilinear"), (8, "pixelshuffle"), (3, "direct"))
+    ),
+]
+weights_of = cache(random_weights)
+
+
+def run(architecture, weights, engine, picture, dtype=np.float32, **options):
+    return np.concatenate(
+        list(Tiler(architecture.network, weights, engine, **options).bands(picture, dtype))
+    )
+
+
+def noise(height, width):
+    return np.random.default_rng(height * width).random((height, width, 3), np.float32)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("head", ["bilinear", "pixelshuffle"])
+@pytest.mark.parametrize("scale", [2, 3, 4, 8])
+def test_engines_reproduce_the_authors_implementation(engine, head, scale):
+    checkpoint = read_checkpoint(GOLDEN / f"{head}-x{scale}.pth", scale)
+    weights = checkpoint.weights
+    result = run(
+        checkpoint.architecture, weights, ENGINES[engine](weights), load(GOLDEN / "input.png")
+    )
+    assert difference(result, np.load(GOLDEN / f"{head}-x{scale}.npy")).max() < 1e-5
+
+
+@pytest.mark.parametrize("architecture", VARIANTS, ids=repr)
+def test_engines_agree_at_any_size(architecture):
+    weights = weights_of(architecture)
+    tilers = [Tiler(architecture.network, weights, make(weights)) for make in ENGINES.values()]
+
+    @given(st.integers(1, 14), st.integers(1, 70))
+    @example(1, 1)
+    def check(height, width):
+        picture = noise(height, width)
+        for tiler in tilers:  # one engine for every size, so that stale memory would show
+            result = np.concatenate(list(tiler.bands(picture, np.float32)))
+            assert difference(result, reference(architecture, weights, picture)).max() < 1e-5
+
+    check()
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "architecture", [SCFFN(4), SCNet(4, 16, 3, "bilinear", "shift16")], ids=repr
+)
+@pytest.mark.parametrize(
+    "feature_bytes", [0, 500_000, 10**9], ids=["recomputed", "first kept", "kept"]
+)
+def test_tiles_give_the_same_pixels_as_one_piece(engine, architecture, feature_bytes):
+    weights = weights_of(architecture)
+    picture = (
+        noise(27, 91) * np.linspace(0, 1, 91, dtype=np.float32)[:, None]
+    )  # tiles' means differ
+    tiled = run(
+        architecture,
+        weights,
+        ENGINES[engine](weights),
+        picture,
+        tile=17,
+        feature_bytes=feature_bytes,
+    )
+    assert difference(tiled, reference(architecture, weights, picture)).max() < 1e-5
+
+
+@pytest.mark.parametrize("model", ["scnet-b", "scffn"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_threads_change_nothing_and_tiles_at_most_one_level(model, precision):
+    picture = SAMPLE[:150, :40]
+    one = Upscaler(model, 2, precision=precision, threads=1)(picture)
+    assert np.array_equal(Upscaler(model, 2, precision=precision, threads=7)(picture), one)
+    assert difference(Upscaler(model, 2, precision=precision, tile=38)(picture), one).max() <= 1
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize(
+    ("lanes", "registers"), [(4, 32), (8, 16), (16, 32)], ids=["NEON", "AVX2", "AVX-512"]
+)
+@pytest.mark.parametrize("architecture", [SCFFN(2), SCNet(3, 24, 2, "bilinear")], ids=repr)
+def test_every_processors_register_tile_is_right(architecture, lanes, registers, bf16):
+    target = replace(host_target(), lanes=lanes, registers=registers, bf16_dot=False)
+    weights, picture = weights_of(architecture), noise(9, 101)
+    result = run(architecture, weights, CpuEngine(weights, 2, bf16, target), picture, tile=60)
+    worst = difference(result, reference(architecture, weights, picture)).max()
+    assert 1e-5 < worst < 1 / 255 if bf16 else worst < 1e-5
+
+
+@pytest.mark.skipif(not host_target().triple.startswith("x86"), reason="needs LLVM's x86 back end")
+def test_bf16_compiles_to_the_dot_product_instruction():
+    target = Target(host_target().triple, "znver4", "", 16, 32, bf16_dot=True)
+    kernel = ProductKernel(8, bf16=True, times=False, slope=0.0, plus=True, out=True, out_bf16=True)
+    assembly = jit.machine_for(target).emit_assembly(jit.optimised_module(kernel, target))
+    assert "vdpbf16ps" in assembly
+    assert "vfmadd" not in assembly
+
+
+@pytest.mark.skipif(not host_target().bf16_dot, reason="needs a CPU with AVX-512 BF16")
+def test_the_bf16_instruction_matches_its_emulation():
+    architecture, picture = SCNet(4, 24, 3), noise(9, 101)
+    weights = weights_of(architecture)
+    targets = host_target(), replace(host_target(), bf16_dot=False)
+    results = [
+        run(architecture, weights, CpuEngine(weights, 2, True, target), picture)
+        for target in targets
+    ]
+    assert difference(*results).max() < 1 / 255
+
+
+def test_bf16_shows_no_banding_on_a_gradient():
+    ramp = np.tile(np.arange(256, dtype=np.uint8), (12, 1))
+    exact, fast = (Upscaler("scnet-t", precision=precision)(ramp) for precision in ("fp32", "bf16"))
+    assert difference(fast, exact).max() <= 1
+    assert len(np.unique(fast[24])) >= 254
+    assert np.abs(np.diff(fast[24].astype(int))).max() <= 2
+
+
+def test_deep_pictures_stay_in_fp32():
+    deep = PHOTO.astype(np.uint16) * 257
+    assert np.array_equal(Upscaler(precision="bf16")(deep), Upscaler(precision="fp32")(deep))
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("gpu", marks=pytest.mark.skipif(not gpu_devices(), reason="needs a GPU"))],
+)
+@pytest.mark.parametrize("model", ["scnet-t", "scffn"])
+@pytest.mark.parametrize(("precision", "levels"), [("fp32", 1), ("fp16", 1), ("bf16", 6)])
+def test_the_torch_engine_matches_the_cpu_engine(device, model, precision, levels):
+    checkpoint = find_model(model).variants[2].load()
+    engine = TorchEngine(
+        checkpoint.weights, gpu_devices()[0] if device == "gpu" else "cpu", precision
+    )
+    for picture in (PHOTO[:12, :16], PHOTO[:12, :16, :1]):
+        result = run(checkpoint.architecture, checkpoint.weights, engine, picture, np.uint8)
+        assert (
+            difference(result, Upscaler(model, 2, device="cpu", precision="fp32")(picture)).max()
+            <= levels
+        )
+
+
+def test_a_tile_that_does_not_fit_is_split_until_it_does(monkeypatch):
+    architecture, picture = SCNet(2, 16, 2), noise(70, 50)
+    weights, upload = weights_of(architecture), TorchEngine._upload
+    room = 1000
+
+    def small_device(self, pixels):
+        if pixels.shape[0] * pixels.shape[1] > room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return upload(self, pixels)
+
+    monkeypatch.setattr(TorchEngine, "_upload", small_device)
+    result = run(architecture, weights, ENGINES["torch"](weights), picture)
+    assert difference(result, reference(architecture, weights, picture)).max() < 1e-5
+    room = 0
+    with pytest.raises(TileTooLargeError):
+        run(architecture, weights, ENGINES["torch"](weights), picture)
+
+
+def test_upscaling_and_info_import_no_torch(photo):
+    for args in ([photo, "--device", "cpu"], ["info"]):
+        log = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "upscale", *args],
+            capture_output=True,
+            check=True,
+        )
+        assert b" numpy\n" in log.stderr
+        assert b" torch\n" not in log.stderr
+
+
+def test_compiled_code_survives_a_race_damage_and_an_unwritable_cache(photo, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").resolve()))
+    racers = [subprocess.Popen([COMMAND, photo, "-q", "-o", name]) for name in ("a.png", "b.png")]
+    assert [racer.wait() for racer in racers] == [0, 0]
+    entries = [path for path in Path("cache").rglob("*") if path.is_file()]
+    assert entries
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:200])
+    upscale(photo, "-o", "c.png")
+    monkeypatch.setenv(
+        "XDG_CACHE_HOME", str(photo.resolve())
+    )  # not even root can make a folder in a file
+    upscale(photo, "-o", "d.png")
+    assert len({Path(f"{name}.png").read_bytes() for name in "abcd"}) == 1
+
+
+def test_a_containers_limits_are_respected(tmp_path):
+    (tmp_path / "cpu.max").write_text("max 100000\n")
+    assert usable_cores(tmp_path) == usable_cores(tmp_path / "none")
+    (tmp_path / "cpu.max").write_text("50000 100000\n")
+    (tmp_path / "memory.max").write_text("1000000\n")
+    assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (1, 1_000_000)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")
+def test_affinity_is_respected():
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(before)])
+    try:
+        assert usable_cores() == 1
+    finally:
+        os.sched_setaffinity(0, before)

@@ -1,0 +1,335 @@
+"""Single files through the command: formats, depth, alpha and frames."""
+
+import io
+import struct
+import subprocess
+import sys
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+import pytest
+import pyvips
+import tifffile
+from PIL import Image, ImageSequence
+from support import PHOTO, SAMPLE, difference, error, load, reduced, rows, save, upscale
+
+from upscale import Upscaler
+from upscale.weights.models import find_model
+
+# With `nearest`, each result has one right value.
+EXACT = ("-m", "nearest", "-s", 2)
+RGBA = np.dstack([PHOTO, np.tile(np.repeat(np.uint8([0, 100, 255]), 16), (32, 1))])
+DEEP = np.random.default_rng(0).integers(1, 65536, (12, 10, 4), np.uint16)
+
+
+def doubled(pixels):
+    return pixels.repeat(2, 0).repeat(2, 1)
+
+
+def decoded(path, mode="RGB"):
+    with Image.open(path) as image:
+        return np.asarray(image.convert(mode))
+
+
+def test_each_format_gives_its_own_and_lossless_stays_lossless():
+    lossless, lossy = ["png", "tif", "bmp", "tga", "qoi", "ppm", "ico", "webp"], ["jpg", "avif"]
+    for extension in lossless + lossy:
+        save(f"in/a.{extension}", PHOTO, lossless=True, sizes=[(48, 32)])
+    save("in/lossy.webp", PHOTO)
+    upscale("in", *EXACT)
+    for source in Path("in").iterdir():
+        result = Path("in_x2", source.name)
+        assert Image.open(result).format == Image.open(source).format
+        gap = difference(decoded(result), doubled(decoded(source)))
+        assert (
+            gap.max() == 0
+            if source.stem == "a" and source.suffix[1:] in lossless
+            else 0 < gap.mean() < 3
+        )
+
+
+def test_content_decides_the_format_not_the_name():
+    save("really_jpeg.png", PHOTO, format="JPEG")
+    save("no_extension", PHOTO, format="PNG")
+    outputs = [row["output"] for row in rows("really_jpeg.png", "no_extension", *EXACT)]
+    assert outputs == ["really_jpeg_x2_nearest.jpg", "no_extension_x2_nearest.png"]
+
+
+def test_png_stands_in_where_the_format_cannot_hold_the_result():
+    save("in/icon.ico", SAMPLE, sizes=[(256, 256)])
+    save("in/wide.webp", np.tile(PHOTO[:1], (1, 200, 1)))
+    save("in/still.gif", PHOTO)
+    lines = upscale("in", *EXACT).stdout.splitlines()
+    assert sorted(path.name for path in Path("in_x2").iterdir()) == [
+        "icon.png",
+        "still.png",
+        "wide.png",
+    ]
+    assert all("saved as PNG" in line for line in lines)
+    assert "16383 a side; use --format png" in error("in/wide.webp", *EXACT, "--format", "webp")
+
+
+def test_an_asked_format_is_obeyed_with_a_warning_for_each_loss():
+    save("alpha.png", RGBA)
+    assert "flattened onto white" in upscale("alpha.png", *EXACT, "-o", "flat.bmp").stderr
+    expected = Image.alpha_composite(Image.new("RGBA", (48, 32), "white"), Image.fromarray(RGBA))
+    assert difference(decoded("flat.bmp"), doubled(np.asarray(expected)[..., :3])).max() <= 1
+    save("deep.png", DEEP[..., 0])
+    assert "16-bit depth" in upscale("deep.png", *EXACT, "--format", "JPG").stderr
+    assert Image.open("deep_x2_nearest.jpg").mode == "L"
+    assert "contradicts" in error("deep.png", "--format", "png", "-o", "a.jpg", status=2)
+    assert "cannot write '.xyz'" in error("deep.png", "-o", "a.xyz", status=2)
+
+
+def test_jpeg_is_high_quality_without_subsampling_unless_asked(photo):
+    upscale(photo, *EXACT, "-o", "high.jpg")
+    upscale(photo, *EXACT, "-o", "low.jpg", "--quality", 40)
+    for name, quality in (("high.jpg", 95), ("low.jpg", 40)):
+        expected = Image.open(save("expected.jpg", PHOTO, quality=quality, subsampling=0))
+        assert (Image.open(name).quantization, Image.open(name).layer) == (
+            expected.quantization,
+            expected.layer,
+        )
+
+
+def test_grey_and_sixteen_bits_come_through_exactly():
+    Path("in").mkdir()
+    expected = {}
+    for channels in (1, 2, 3, 4):
+        pixels = np.ascontiguousarray(DEEP[..., :channels])
+        image = pyvips.Image.new_from_array(
+            pixels, interpretation="rgb16" if channels > 2 else "grey16"
+        )
+        image.pngsave(f"in/{channels}.png")
+        image.tiffsave(f"in/{channels}.tif", compression="lzw")
+        expected[f"{channels}.png"] = expected[f"{channels}.tif"] = pixels.squeeze()
+    Path("in/deep.ppm").write_bytes(b"P6\n10 12\n65535\n" + DEEP[..., :3].astype(">u2").tobytes())
+    tifffile.imwrite(
+        "in/float.tif", expected.setdefault("float.tif", PHOTO / np.float32(255)), photometric="rgb"
+    )
+    save("in/grey.png", expected.setdefault("grey.png", PHOTO[..., 0]))
+    upscale("in", *EXACT)
+    for name, pixels in expected.items():
+        result = load(f"in_x2/{name}")
+        assert result.dtype == pixels.dtype
+        assert np.array_equal(result, doubled(pixels)), name
+    assert (
+        Path("in_x2/deep.ppm").read_bytes().endswith(doubled(DEEP[..., :3]).astype(">u2").tobytes())
+    )
+
+
+def test_palettes_one_bit_and_cmyk_are_expanded():
+    Path("in").mkdir()
+    names = {"P": "palette.png", "1": "bits.tif", "CMYK": "ink.tif"}
+    for mode, name in names.items():
+        Image.fromarray(PHOTO).convert(mode).save(f"in/{name}")
+    upscale("in", *EXACT)
+    for mode, name in names.items():
+        assert Image.open(f"in_x2/{name}").mode == ("L" if mode == "1" else "RGB")
+        assert np.array_equal(decoded(f"in_x2/{name}"), doubled(decoded(f"in/{name}")))
+
+
+def test_alpha_comes_through_every_format_that_holds_it():
+    names = [
+        save(f"in/a.{extension}", RGBA, quality=100).name
+        for extension in ("png", "webp", "avif", "tga", "qoi")
+    ]
+    names.append(save("in/a.tif", RGBA).name)
+    upscale("in", *EXACT)
+    for name in names:
+        assert np.array_equal(decoded(f"in_x2/{name}", "RGBA")[..., 3], doubled(RGBA[..., 3])), name
+
+
+def timeline(path):
+    with Image.open(path) as image:
+        frames = [
+            (np.asarray(frame.convert("RGBA")), frame.info["duration"])
+            for frame in ImageSequence.Iterator(image)
+        ]
+        image.seek(0)
+        return frames, image.info.get("loop")
+
+
+@pytest.mark.parametrize(
+    ("extension", "loop"), [("gif", 0), ("gif", 3), ("gif", None), ("webp", 2), ("png", 5)]
+)
+def test_animations_keep_their_frames_timing_and_looping(extension, loop):
+    frames = [Image.new("RGBA", (20, 12)) for _ in range(3)]
+    for index, frame in enumerate(frames):
+        frame.paste((250, 80 * index, 0, 255), (5 * index, 2, 5 * index + 6, 9))
+    options = {"disposal": 2 if extension == "gif" else 1, "lossless": True} | (
+        {} if loop is None else {"loop": loop}
+    )
+    frames[0].save(
+        f"a.{extension}",
+        save_all=True,
+        append_images=frames[1:],
+        duration=[40, 250, 1000],
+        **options,
+    )
+    upscale(f"a.{extension}", *EXACT, "-o", "out/")
+    result, result_loop = timeline(f"out/a.{extension}")
+    assert ([duration for _, duration in result], result_loop) == ([40, 250, 1000], loop)
+    for (pixels, _), frame in zip(result, frames, strict=True):
+        assert np.array_equal(pixels * (pixels[..., 3:] > 0), doubled(np.asarray(frame)))
+    assert (
+        "only the first of 3 frames" in upscale(f"a.{extension}", *EXACT, "-o", "first.tga").stderr
+    )
+
+
+def test_a_tiff_keeps_its_pages_but_not_its_thumbnail():
+    pages = [PHOTO, DEEP[..., 0]]
+    with tifffile.TiffWriter("scan.tif") as writer:
+        writer.write(pages[0], photometric="rgb")
+        writer.write(PHOTO[::4, ::4], photometric="rgb", subfiletype=1)
+        writer.write(pages[1])
+    upscale("scan.tif", *EXACT, "-o", "large.tif")
+    with tifffile.TiffFile("large.tif") as result:
+        for page, pixels in zip(result.pages, pages, strict=True):
+            assert np.array_equal(page.asarray(), doubled(pixels))
+            assert "shape" not in page.description
+
+
+def test_a_phones_mpo_is_one_picture():
+    save(
+        "phone.jpg",
+        PHOTO,
+        format="MPO",
+        save_all=True,
+        append_images=[Image.fromarray(PHOTO[::2, ::2])],
+    )
+    assert "warning" not in upscale("phone.jpg", *EXACT, "-o", "large.jpg").stderr
+    assert (Image.open("large.jpg").format, Image.open("large.jpg").size) == ("JPEG", (96, 64))
+
+
+def test_heic_becomes_jpeg_and_names_its_extra_where_that_is_absent():
+    pillow_heif.from_pillow(Image.fromarray(SAMPLE[:64, :96])).save("a.heic", quality=95)
+    (row,) = rows("a.heic", *EXACT)
+    assert row["output"] == "a_x2_nearest.jpg"
+    assert difference(reduced(decoded(row["output"]), 2), SAMPLE[:64, :96]).mean() < 3
+    without = "import sys; sys.modules['pillow_heif'] = None; from upscale.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", without, "a.heic"], capture_output=True, text=True)
+    assert (done.returncode, "heic extra" in done.stderr) == (1, True)
+
+
+def test_camera_raw_is_refused_and_not_taken_for_its_thumbnail():
+    tifffile.imwrite("a.dng", PHOTO, photometric="rgb", extratags=[(50706, "B", 4, (1, 4, 0, 0))])
+    with tifffile.TiffWriter("a.nef") as writer:
+        writer.write(PHOTO, photometric="rgb", subfiletype=1, subifds=1)
+        writer.write(DEEP[..., 0], photometric="cfa")
+    Path("a.cr2").write_bytes(b"II*\0\x10\0\0\0CR\2\0" + bytes(100))
+    assert all(
+        "develop it first" in row["error"] for row in rows("a.dng", "a.nef", "a.cr2", status=1)
+    )
+
+
+def test_truncated_and_empty_files_are_errors():
+    for extension in (
+        "png",
+        "jpg",
+        "webp",
+        "avif",
+        "tif",
+        "gif",
+        "bmp",
+        "ico",
+        "tga",
+        "qoi",
+        "ppm",
+    ):
+        path = save(f"in/cut.{extension}", SAMPLE[:96, :96])
+        path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
+    Path("in/closed.jpg").write_bytes(Path("in/cut.jpg").read_bytes() + b"\xff\xd9")
+    Path("in/empty.png").touch()
+    Path("in/text.png").write_text("<html>404</html>")
+    for size in (["-s", 2], ["--width", 10]):
+        assert [
+            row["input"]
+            for row in rows("in", "-m", "nearest", *size, "-o", "out", status=1)
+            if not row["error"]
+        ] == []
+        assert not list(Path("out").glob("*"))
+
+
+def claiming(width, height):
+    """A small PNG whose header claims this size."""
+    data = bytearray(save("claim.png", PHOTO).read_bytes())
+    data[16:24] = struct.pack(">2I", width, height)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    Path("claim.png").write_bytes(data)
+    return "claim.png"
+
+
+def test_limits_are_checked_from_the_header():
+    assert rows(claiming(20000, 12500), "-s", 2, "--dry-run")[0]["status"] == "planned"
+    assert "300 megapixels; raise it with --max-megapixels" in error(claiming(20000, 16000))
+    assert (
+        rows("claim.png", "-s", 2, "--dry-run", "--max-megapixels", 400)[0]["status"] == "planned"
+    )
+    assert "--max-megapixels" in error(claiming(10**6, 10**6))
+
+
+def test_a_job_that_cannot_fit_in_memory_is_refused():
+    assert "GB of memory" in error(claiming(4000, 3000), "-s", 1000)
+
+
+def test_an_output_that_cannot_stream_must_fit_in_memory(monkeypatch):
+    from upscale.images import formats
+    from upscale.jobs import footprint
+    from upscale.jobs.plan import Destination, make_plan
+    from upscale.jobs.request import Request
+    from upscale.sizing import Target
+
+    monkeypatch.setattr(footprint, "usable_memory", lambda: 500_000_000)
+    model, inputs = find_model("scnet-t"), [Path(claiming(4000, 3000))]
+    png, jpeg = (
+        make_plan(inputs, Destination(), Request(Target(4), model, model, kind)).jobs[0]
+        for kind in (formats.PNG, formats.JPEG)
+    )
+    assert png.error is None
+    assert "use --format png" in jpeg.error
+
+
+def test_sizes_and_their_names(photo):
+    cases = {
+        "x1.5": ["-s", 1.5],
+        "w100": ["--width", 100],
+        "h64": ["--height", 64],
+        "500x48": ["--width", 500, "--height", 48],
+    }
+    for (label, args), size in zip(
+        cases.items(), [(72, 48), (100, 67), (96, 64), (72, 48)], strict=True
+    ):
+        upscale(photo, *args)
+        assert Image.open(f"photo_{label}_scnet-t.png").size == size
+
+
+def test_a_picture_that_is_large_enough_is_passed_through():
+    source = save("large.jpg", PHOTO)
+    assert "already large enough" in upscale(source, "--width", 40, "-o", "same.jpg").stdout
+    assert Path("same.jpg").read_bytes() == source.read_bytes()
+
+
+def test_the_command_gives_what_the_library_gives(photo):
+    upscale(photo, "-s", 2, "--ensemble", "--wrap", "--tile", 11, "-o", "a.png")
+    assert difference(load("a.png"), Upscaler(scale=2, ensemble=True, wrap=True)(PHOTO)).max() <= 1
+
+
+def test_standard_output_carries_the_picture_alone(photo):
+    piped = upscale("-", *EXACT, input=photo.read_bytes(), encoding=None).stdout
+    upscale("-", *EXACT, "-o", "file.png", input=photo.read_bytes(), encoding=None)
+    assert piped == Path("file.png").read_bytes()
+    tiff = upscale(photo, *EXACT, "-o", "-", "--format", "tiff", encoding=None).stdout
+    assert np.array_equal(decoded(io.BytesIO(tiff)), doubled(PHOTO))
+    assert upscale("-", input=photo.read_bytes()[:500], encoding=None, status=1).stdout == b""
+
+
+def test_a_lossy_file_gets_the_photo_model_unless_one_is_named():
+    save("in/a.jpg", PHOTO, quality=80)
+    save("in/b.jpg", PHOTO, quality=100, subsampling=0)
+    save("in/c.webp", PHOTO)
+    save("in/d.webp", PHOTO, lossless=True)
+    assert [row["model"] for row in rows("in", "--dry-run")] == ["scnet-photo", "scnet-t"] * 2
+    assert {row["model"] for row in rows("in", "--dry-run", "-m", "scffn")} == {"scffn"}

@@ -1,0 +1,224 @@
+import json
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import (
+    COMMAND,
+    PHOTO,
+    ROOT,
+    SAMPLE,
+    difference,
+    error,
+    random_weights,
+    reference,
+    rows,
+    save,
+    upscale,
+)
+
+from upscale import UpscaleError
+from upscale.engines.torch_module import evaluate
+from upscale.networks import SCFFN, SCNet
+from upscale.scoring.matlab import imresize
+from upscale.training.growth import carried_over
+from upscale.training.pairs import Pairs, TilePool
+from upscale.training.pictures import split
+from upscale.training.state import read_state
+from upscale.weights.checkpoint import Checkpoint, read_checkpoint
+
+TINY = ("--channels", 16, "--blocks", 1, "-s", 2, "--batch", 4, "--patch", 12, "--threads", 1)
+
+
+@pytest.fixture
+def pictures():
+    for index in range(4):
+        save(f"pictures/{index}.png", np.rot90(SAMPLE, index)[: 256 - 40 * index])
+    return Path("pictures")
+
+
+def pool_of(folder, **options):
+    return TilePool(split(folder, None, pytest.fail)[0], torch.device("cpu"), **options)
+
+
+def test_training_learns_logs_and_gives_a_model(pictures, photo):
+    Path("pictures/bad.png").write_bytes(b"junk")
+    save("held/a.png", SAMPLE[::-1])
+    done = upscale(
+        "train",
+        pictures,
+        *TINY,
+        "--steps",
+        150,
+        "--shift",
+        "shift4-cross",
+        "--head",
+        "nearest",
+        "--validation",
+        "held",
+        "-o",
+        "my.safetensors",
+    )
+    assert "bad.png" in done.stderr
+    log = [json.loads(line) for line in Path("my.safetensors.log").read_text().splitlines()]
+    assert (log[-1]["steps"], log[-1]["psnr"] > log[0]["psnr"] + 1) == (150, True)
+    assert read_checkpoint(Path("my.safetensors")).architecture == SCNet(
+        2, 16, 1, "nearest", "shift4-cross"
+    )
+    assert rows(photo, "-m", "my.safetensors")[0]["output"] == "photo_x2_my.png"
+    assert "--resume" in error("train", pictures, "-o", "my.safetensors")
+
+
+def test_a_killed_run_resumes_to_the_same_weights(pictures):
+    args = ["train", pictures, *TINY, "--steps", 200, "--degrade", "photo"]
+    upscale(*args, "-o", "whole.safetensors")
+    process = subprocess.Popen(
+        [COMMAND, *map(str, args), "-o", "cut.safetensors"], stderr=subprocess.DEVNULL
+    )
+    while not Path("cut.safetensors.state").exists():
+        assert process.poll() is None
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    assert not Path("cut.safetensors").exists()
+    upscale("train", pictures, "-o", "cut.safetensors", "--resume", "--threads", 1)
+    assert Path("cut.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
+
+
+def test_a_training_checkpoint_of_format_1_still_resumes(pictures):
+    shutil.copy(ROOT / "tests/formats/training-1.state", "old.safetensors.state")
+    done = upscale("train", pictures, "-o", "old.safetensors", "--resume", "--steps", 21)
+    assert ("step 21" in done.stderr, "step 20" in done.stderr) == (True, False)
+
+
+def test_a_diverging_run_never_replaces_good_weights(pictures):
+    Path("my.safetensors").write_bytes(b"good weights")
+    done = upscale(
+        "train",
+        pictures,
+        *TINY,
+        "--steps",
+        60,
+        "--rate",
+        50,
+        "-o",
+        "my.safetensors",
+        "--overwrite",
+        status=1,
+    )
+    assert "diverged" in done.stderr
+    assert Path("my.safetensors").read_bytes() == b"good weights"
+
+
+def test_init_starts_from_a_named_model_and_time_ends_a_run(pictures):
+    upscale(
+        "train",
+        pictures,
+        "--init",
+        "scnet-t",
+        "-s",
+        2,
+        "--blocks",
+        20,
+        "--minutes",
+        0.01,
+        "--batch",
+        1,
+        "-o",
+        "my.safetensors",
+    )
+    mine, original, _ = rows(
+        "score", "-d", pictures, "-s", 2, "-m", "my.safetensors", "-m", "scnet-t"
+    )
+    assert mine["psnr"] == pytest.approx(original["psnr"], abs=0.3)
+    assert read_checkpoint(Path("my.safetensors")).architecture == SCNet(2, 64, 20)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [SCNet(4, 16, 2), SCNet(3, 16, 3, "bilinear", "shift16"), SCNet(2, 8, 1, "direct")],
+    ids=repr,
+)
+@pytest.mark.parametrize("growth", [{"channels": 48}, {"blocks": 7}, {"channels": 32, "blocks": 4}])
+def test_a_grown_network_computes_the_same_function(source, growth):
+    weights, target, picture = (
+        random_weights(source),
+        replace(source, **growth),
+        PHOTO / np.float32(255),
+    )
+    grown = carried_over(Checkpoint(source, weights), target, 0)
+    assert (
+        difference(reference(target, grown, picture), reference(source, weights, picture)).max()
+        < 1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    ("source", "kept"), [(SCNet(4, 16, 2), "body.1.conv2.weight"), (SCFFN(4), "second.weight")]
+)
+@pytest.mark.parametrize("scale", [2, 3, 8])
+def test_another_scale_keeps_the_blocks(source, kept, scale):
+    weights, target = random_weights(source), replace(source, scale=scale)
+    carried = carried_over(Checkpoint(source, weights), target, 0)
+    assert {name: tensor.shape for name, tensor in carried.items()} == target.network.shapes
+    assert np.array_equal(carried[kept], weights[kept])
+
+
+@pytest.mark.parametrize("target", [SCNet(4, 8, 2), SCFFN(4)], ids=repr)
+def test_a_start_that_cannot_carry_over_is_refused(target):
+    with pytest.raises(UpscaleError, match="change -m"):
+        carried_over(Checkpoint(SCNet(4, 16, 2), random_weights(SCNet(4, 16, 2))), target, 0)
+
+
+def test_the_shifts_gradient_is_right():
+    architecture = SCNet(2, 16, 1, "direct", "shift16")
+    weights = {
+        name: torch.tensor(tensor).double() for name, tensor in random_weights(architecture).items()
+    }
+    picture = torch.tensor(PHOTO[None, :4, :5] / 255, requires_grad=True)
+    assert torch.autograd.gradcheck(lambda x: evaluate(architecture.network, weights, x), picture)
+
+
+@pytest.mark.parametrize("scale", [2, 3, 8])
+def test_inputs_are_the_benchmarks_reduction_of_their_targets(pictures, scale):
+    small, large = Pairs(pool_of(pictures), scale, 14, photo=False).batch(
+        8, np.random.default_rng(0)
+    )
+    for patch, truth in zip(
+        *((part * 255).round().byte().numpy() for part in (small, large)), strict=True
+    ):
+        gap = difference(patch, imresize(truth, 14, 14))[2:-2, 2:-2]  # the rim saw real context
+        assert (gap.max() <= 1, gap.mean() < 0.02) == (True, True)
+
+
+def test_photo_inputs_are_damaged_but_in_place(pictures):
+    clean, lossy = (
+        Pairs(pool_of(pictures), 2, 20, photo).batch(32, np.random.default_rng(0))[0]
+        for photo in (False, True)
+    )
+    assert 1 / 255 < (clean - lossy).abs().mean() < (clean - lossy.roll(1, 1)).abs().mean() / 2
+
+
+def test_a_large_folder_flows_through_a_bounded_pool(pictures):
+    pool = pool_of(pictures, most_tiles=3)
+    before = pool.tiles.clone()
+    pool.refresh()
+    assert (len(pool.tiles), torch.equal(pool.tiles, before)) == (3, False)
+
+
+def test_the_family_script_pauses_and_goes_on(pictures):
+    save("held/a.png", SAMPLE[::-1])
+    script = [sys.executable, ROOT / "scripts/train_family.py", pictures, "held", "--no-bundle"]
+    script += ["--only", "scnet-t-x2", "--improve", "--minutes", "0.02"]
+    subprocess.run([*script, "--pause-after", "0.001"], check=True)
+    assert not Path("runs/scnet-t-x2.safetensors").exists()
+    steps = read_state(Path("runs/scnet-t-x2.safetensors.state")).progress.steps
+    subprocess.run(script, check=True)
+    assert read_state(Path("runs/scnet-t-x2.safetensors.state")).progress.steps > steps
+    assert read_checkpoint(Path("runs/scnet-t-x2.safetensors")).architecture == SCNet(2)

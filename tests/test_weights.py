@@ -1,0 +1,156 @@
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from support import GOLDEN, ROOT, SAMPLE, SHARED, error, needs_shared, random_weights, rows
+
+from upscale import UpscaleError, Upscaler
+from upscale.networks import PRESETS, SCNet
+from upscale.scoring.matlab import imresize
+from upscale.scoring.metrics import luma, psnr
+from upscale.weights.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from upscale.weights.manifest import BUNDLED, own_manifest
+from upscale.weights.models import locate
+
+ENTRIES = own_manifest().checkpoints
+every_checkpoint = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.file)
+
+
+def golden_tensors():
+    return torch.load(GOLDEN / "pixelshuffle-x2.pth", weights_only=True)["params"]
+
+
+def test_the_manifest_lists_exactly_the_bundled_family():
+    expected = {(model, scale) for model in (*PRESETS, "scnet-photo") for scale in (2, 3, 4)} | {
+        ("scnet-t", 8)
+    }
+    assert {(entry.model, entry.scale) for entry in ENTRIES} == expected
+    assert {entry.file for entry in ENTRIES} == {path.name for path in BUNDLED.iterdir()}
+
+
+@every_checkpoint
+def test_each_file_is_what_the_manifest_says(entry):
+    path = locate(entry)
+    assert path.stat().st_size == entry.size
+    expected = replace(PRESETS.get(entry.model, PRESETS["scnet-t"]), scale=entry.scale)
+    assert read_checkpoint(path).architecture == entry.architecture == expected
+    assert {tensor.dtype for tensor in safetensors.numpy.load_file(path).values()} == {
+        np.dtype("float16")
+    }
+
+
+@every_checkpoint
+def test_each_checkpoint_beats_bicubic(entry):
+    truth, scale = SAMPLE[16:160, 48:192], entry.scale
+    small = imresize(truth, 144 // scale, 144 // scale)
+    ours, plain = (
+        psnr(luma(Upscaler(m, scale)(small), scale), luma(truth, scale))
+        for m in (entry.model, "bicubic")
+    )
+    assert ours > plain + 0.5
+
+
+@every_checkpoint
+def test_a_flat_picture_stays_flat_to_its_borders(entry):
+    upscaler = Upscaler(entry.model, entry.scale)
+    for level in range(0, 256, 17):
+        assert (
+            np.abs(upscaler(np.full((20, 20, 3), level, np.uint8)).astype(int) - level).max() <= 2
+        ), level
+
+
+@needs_shared("benchmarks")
+def test_score_reproduces_the_manifest():
+    models = [word for model in own_manifest().models for word in ("-m", model)]
+    scored = rows("score", "-d", SHARED / "benchmarks/Set5", "-s", 4, *models)
+    measured = {row["model"]: row["psnr"] for row in scored}
+    for entry in ENTRIES:
+        if entry.scale == 4:
+            assert measured[entry.model] == pytest.approx(entry.scores["Set5"]["psnr"], abs=0.002)
+    assert min(measured["scnet-t"], measured["scnet-l"]) >= 31.0
+
+
+def test_damaged_or_missing_bundled_weights_are_an_error():
+    with pytest.raises(UpscaleError, match="wrong checksum"):
+        locate(replace(ENTRIES[0], sha256="0" * 64))
+    with pytest.raises(UpscaleError, match="missing"):
+        locate(replace(ENTRIES[0], file="gone.safetensors"))
+
+
+def test_a_checkpoint_records_its_variant(photo):
+    architecture = SCNet(3, 32, 2, "nearest", "shift16")
+    write_checkpoint(
+        Path("mine.safetensors"), Checkpoint(architecture, random_weights(architecture))
+    )
+    assert read_checkpoint(Path("mine.safetensors")).architecture == architecture
+    assert rows(photo, "-m", "mine.safetensors")[0]["output"] == "photo_x3_mine.png"
+
+
+def test_format_1_still_opens():
+    checkpoint = read_checkpoint(ROOT / "tests/formats/weights-1.safetensors")
+    assert checkpoint.architecture == SCNet(2, 8, 1)
+
+
+def test_the_averaged_weights_of_a_pth_are_preferred():
+    tensors = golden_tensors()
+    torch.save(
+        {"params": {name: t * 0 for name, t in tensors.items()}, "params_ema": tensors}, "both.pth"
+    )
+    assert np.array_equal(
+        read_checkpoint(Path("both.pth")).weights["conv_hr.weight"], tensors["conv_hr.weight"]
+    )
+
+
+def test_a_bilinear_file_of_one_stage_needs_the_scale(photo):
+    assert "-s 2 or -s 3" in error(photo, "-m", GOLDEN / "bilinear-x3.pth")
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (lambda: {"params": Trap()}, "not a PyTorch file of plain tensors"),
+        (
+            lambda: {
+                "params_ema": {
+                    "conv_first.weight": torch.ones(8, 3, 3, 3),
+                    "body.0.rdb1.conv1.weight": torch.ones(1),
+                }
+            },
+            "not an SCNet",
+        ),
+        (lambda: [1, 2], "not an SCNet"),
+        (
+            lambda: {name: t for name, t in golden_tensors().items() if name != "conv_hr.bias"},
+            "lacks conv_hr.bias",
+        ),
+        (lambda: golden_tensors() | {"conv_hr.bias": torch.full((16,), torch.nan)}, "not finite"),
+        (lambda: golden_tensors() | {"conv_hr.weight": torch.ones(16, 16, 3, 3)}, "has the shape"),
+        (lambda: golden_tensors() | {"body.0.attention.weight": torch.ones(1)}, "does not run"),
+    ],
+)
+def test_a_foreign_pth_is_refused(content, message):
+    torch.save(content(), "other.pth")
+    with pytest.raises(UpscaleError, match=message):
+        Upscaler("other.pth")
+    assert not Path("sprung").exists()
+
+
+def test_a_bad_checkpoint_is_one_line_and_no_picture(photo):
+    Path("cut.safetensors").write_bytes(locate(ENTRIES[0]).read_bytes()[:50_000])
+    safetensors.numpy.save_file(
+        {"x": np.zeros(1)}, "new.safetensors", {"upscale": json.dumps({"version": 2})}
+    )
+    assert "damaged" in error(photo, "-m", "cut.safetensors")
+    assert "newer upscale" in error(photo, "-m", "new.safetensors")
+    assert "no such checkpoint" in error(photo, "-m", "absent.pth")
+    assert not list(Path().glob("photo_*"))

@@ -1,0 +1,236 @@
+"""`upscale INPUT...`, also named `upscale batch`."""
+
+import shutil
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from upscale.cli import options
+from upscale.errors import UsageError
+
+EXAMPLES = [
+    "upscale photo.png -s 4 -m scnet-l",
+    "upscale holiday/ -r --width 3840 --out large/",
+    "upscale - < small.jpg > large.jpg",
+]
+_SIZE, _MODEL, _FILES, _PICTURE = "Size", "Model", "Files", "Picture"
+_STREAM = "-"
+
+
+def batch(
+    inputs: Annotated[
+        list[Path],
+        Argument(metavar="INPUT...", help="Pictures and folders, or - for standard input."),
+    ],
+    scale: Annotated[
+        float | None,
+        Option(
+            "--scale",
+            "-s",
+            metavar="N",
+            help="Any factor, such as 1.5 or 6. Default: 4, or a checkpoint file's own.",
+            rich_help_panel=_SIZE,
+        ),
+    ] = None,
+    width: Annotated[
+        int | None, Option(metavar="N", help="Enlarge to this width.", rich_help_panel=_SIZE)
+    ] = None,
+    height: Annotated[
+        int | None,
+        Option(
+            metavar="N",
+            help="Enlarge to this height; with --width, to fit that box.",
+            rich_help_panel=_SIZE,
+        ),
+    ] = None,
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            "-m",
+            metavar="MODEL",
+            help=f"{options.MODEL_HELP} Default: scnet-photo for a file that was saved lossily, "
+            "otherwise scnet-t.",
+            rich_help_panel=_MODEL,
+        ),
+    ] = None,
+    ensemble: Annotated[
+        bool,
+        Option(
+            "--ensemble",
+            help="Average the eight flips and turns: a little better, 8 times slower.",
+            rich_help_panel=_MODEL,
+        ),
+    ] = False,
+    wrap: Annotated[
+        bool, Option("--wrap", help="Keep a repeating texture seamless.", rich_help_panel=_MODEL)
+    ] = False,
+    out: Annotated[
+        str | None,
+        Option(
+            "--out",
+            "-o",
+            metavar="PATH",
+            help="A file, a folder, or - for standard output. Default: photo_x4_MODEL.png beside "
+            "a picture, and dir_x4/ beside a folder.",
+            rich_help_panel=_FILES,
+        ),
+    ] = None,
+    recursive: Annotated[
+        bool,
+        Option(
+            "--recursive",
+            "-r",
+            help="Descend into folders, and mirror the tree.",
+            rich_help_panel=_FILES,
+        ),
+    ] = False,
+    resume: Annotated[
+        bool,
+        Option(
+            "--resume",
+            help="Skip finished outputs; redo those that are outdated or of the wrong size.",
+            rich_help_panel=_FILES,
+        ),
+    ] = False,
+    overwrite: Annotated[
+        bool,
+        Option(
+            "--overwrite",
+            help="Replace existing outputs, but never an input.",
+            rich_help_panel=_FILES,
+        ),
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the plan, and write nothing.", rich_help_panel=_FILES)
+    ] = False,
+    max_megapixels: Annotated[
+        float,
+        Option(
+            metavar="N",
+            callback=options.positive,
+            help="Refuse larger inputs.",
+            rich_help_panel=_FILES,
+        ),
+    ] = 300,
+    format_name: Annotated[
+        str | None,
+        Option(
+            "--format",
+            metavar="NAME",
+            help="png, jpeg, webp, avif, tiff, gif, bmp, ico, tga, qoi or pnm. Default: the "
+            "input's.",
+            rich_help_panel=_PICTURE,
+        ),
+    ] = None,
+    quality: Annotated[
+        int | None,
+        Option(
+            min=1,
+            max=100,
+            metavar="N",
+            help="For JPEG and WebP (default 95) and AVIF (90).",
+            rich_help_panel=_PICTURE,
+        ),
+    ] = None,
+    strip: Annotated[
+        bool,
+        Option(
+            "--strip",
+            help="Drop all metadata but the colour information.",
+            rich_help_panel=_PICTURE,
+        ),
+    ] = False,
+    dpi: Annotated[
+        float | None,
+        Option(
+            min=1,
+            max=65535,
+            metavar="N",
+            callback=options.positive,
+            help="Set the print resolution.",
+            rich_help_panel=_PICTURE,
+        ),
+    ] = None,
+    device: options.Device = "auto",
+    precision: options.Precision = "auto",
+    tile: options.Tile = None,
+    threads: options.Threads = None,
+    hub: options.Hub = None,
+    as_json: options.Json = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
+) -> None:
+    """Enlarge pictures and folders with SCNet or SCFFN."""
+    from upscale.cli.batch_report import Reporter
+    from upscale.images.formats import format_named
+    from upscale.jobs.plan import Destination, destination_of, make_plan
+    from upscale.jobs.request import Request, choose_models
+    from upscale.jobs.run import Runner
+    from upscale.jobs.safety import check_outputs
+    from upscale.sizing import Target
+
+    if resume and overwrite:
+        raise UsageError("give --resume or --overwrite, not both")
+    from_stream = Path(_STREAM) in inputs
+    to_stream = out == _STREAM or (from_stream and out is None)
+    if from_stream or to_stream:
+        _check_streams(inputs, from_stream, to_stream, as_json)
+    destination = Destination() if to_stream else destination_of(out, inputs)
+    kind = format_named(format_name) if format_name else None
+    if destination.file:
+        kind, asked = format_named(destination.file.suffix), kind
+        if asked not in (None, kind):
+            raise UsageError(f"--format {format_name} contradicts the name {out}; drop one of them")
+    clean, for_lossy = choose_models(model, scale, hub)
+    target = Target(
+        clean.default_scale if (scale, width, height) == (None,) * 3 else scale, width, height
+    )
+    request = Request(target, clean, for_lossy, kind, quality, strip, dpi, max_megapixels)
+
+    with ExitStack() as stack:
+        # Streams pass through files, so that a failure leaves no partial picture in a pipe.
+        spool = (
+            Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            if from_stream or to_stream
+            else None
+        )
+        if spool and from_stream:
+            inputs = [spool / "stdin"]
+            with inputs[0].open("wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file)
+        if spool and to_stream:
+            destination = Destination(file=spool / "stdout")
+        plan = make_plan(inputs, destination, request, recursive)
+        check_outputs(plan.jobs, overwrite, resume)
+        runner = Runner(
+            request,
+            plan.jobs,
+            device,
+            threads,
+            precision=precision,
+            tile=tile,
+            ensemble=ensemble,
+            wrap=wrap,
+        )
+        Reporter(plan, spool, quiet, as_json, to_stream).follow(None if dry_run else runner)
+        if any(job.status == "failed" for job in plan.jobs):
+            raise typer.Exit(1)
+        if to_stream and destination.file and not dry_run:
+            with destination.file.open("rb") as result:
+                shutil.copyfileobj(result, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+
+
+def _check_streams(inputs: list[Path], from_stream: bool, to_stream: bool, as_json: bool) -> None:
+    if len(inputs) > 1 or (not from_stream and inputs[0].is_dir()):
+        raise UsageError("- stands for a single picture; give one input")
+    if from_stream and sys.stdin.isatty():
+        raise UsageError("standard input is a terminal; pipe a picture in, or name a file")
+    if to_stream and (as_json or sys.stdout.isatty()):
+        problem = "--json needs standard output too" if as_json else "standard output is a terminal"
+        raise UsageError(f"{problem}; write the picture to a file with --out")

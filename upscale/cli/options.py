@@ -1,0 +1,77 @@
+"""Options that several commands share."""
+
+import math
+import re
+from typing import Annotated, Literal
+
+from typer import BadParameter, Option
+
+MODEL_HELP = (
+    "scnet-t, scnet-b, scnet-l, scffn, scnet-photo, bicubic, nearest, "
+    "a .safetensors or .pth file, or hf://owner/repo[@revision]/file."
+)
+ENGINE = "Engine"
+PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
+
+Device = Annotated[
+    str,
+    Option(
+        "--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=ENGINE
+    ),
+]
+Precision = Annotated[
+    PrecisionName,
+    Option(
+        "--precision",
+        metavar="NAME",
+        help="auto, fp32, bf16 or fp16; auto is the fastest that loses nothing visible.",
+        rich_help_panel=ENGINE,
+    ),
+]
+Tile = Annotated[
+    int | None,
+    Option(
+        "--tile",
+        metavar="N",
+        help="Side of a tile, in input pixels. It changes memory and speed, not the result.",
+        rich_help_panel=ENGINE,
+    ),
+]
+Threads = Annotated[
+    int | None,
+    Option(
+        "--threads",
+        metavar="N",
+        help="CPU threads; all the usable cores by default.",
+        rich_help_panel=ENGINE,
+    ),
+]
+Hub = Annotated[
+    str | None,
+    Option(
+        "--hub",
+        envvar="UPSCALE_HUB",
+        metavar="OWNER/REPO",
+        help="Use this hub repository's models by name.",
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
+Models = Annotated[
+    list[str] | None,
+    Option("--model", "-m", metavar="MODEL", help=f"{MODEL_HELP} May be repeated."),
+]
+
+
+def positive(value: float | None) -> float | None:
+    if value is not None and not 0 < value < math.inf:
+        raise BadParameter("it must be above 0")
+    return value
+
+
+def whole_numbers(text: str, form: str) -> list[int]:
+    """The numbers in an option such as 1280x720, whose `form` names them."""
+    parts = re.split(r"\s*[x×,]\s*", text.strip().lower())
+    if len(parts) != len(re.split("[x,]", form)) or not all(part.isdecimal() for part in parts):
+        raise BadParameter(f"'{text}' is not of the form {form}")
+    return [int(part) for part in parts]

@@ -1,0 +1,44 @@
+"""`upscale push`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from upscale.cli import options
+from upscale.cli.output import plural, report
+
+EXAMPLES = [
+    "upscale push owner/repo my-x2.safetensors my-x4.safetensors",
+    "upscale push owner/repo --public",
+]
+
+
+def push(
+    repository: Annotated[
+        str, Argument(metavar="OWNER/REPO", help="Created if it does not exist.")
+    ],
+    names: Annotated[
+        list[str] | None,
+        Argument(metavar="[MODEL]...", help="Default: every model in the package."),
+    ] = None,
+    models: options.Models = None,
+    public: Annotated[
+        bool, Option("--public", help="Make a new repository public; otherwise it is private.")
+    ] = False,
+) -> None:
+    """Upload checkpoints to the Hugging Face hub."""
+    from upscale.weights import publish
+    from upscale.weights.manifest import own_manifest
+    from upscale.weights.models import find_model
+
+    found = [
+        find_model(name) for name in [*(names or []), *(models or [])] or own_manifest().models
+    ]
+    manifest = publish.push(repository, found, public)
+    report(
+        f"{repository} now lists {plural(len(manifest.checkpoints), 'checkpoint')}: "
+        f"{', '.join(manifest.models)}"
+    )
+    report(
+        f"Use them with: upscale photo.png --hub {repository} -m {manifest.checkpoints[-1].model}"
+    )

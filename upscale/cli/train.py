@@ -1,0 +1,278 @@
+"""`upscale train`."""
+
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from upscale.cli import options
+from upscale.cli.output import progress_bar, remark, report, report_warning
+from upscale.errors import UpscaleError, UsageError, suggestion
+
+if TYPE_CHECKING:
+    from upscale.networks import Architecture
+    from upscale.training.loop import Run
+    from upscale.training.recipe import Progress
+    from upscale.training.state import State
+    from upscale.weights.checkpoint import Checkpoint
+
+EXAMPLES = [
+    "upscale train pictures/ --init scnet-t -s 4 --minutes 20 --out my.safetensors",
+    "upscale train pictures/ --out my.safetensors --resume",
+]
+_NETWORK, _RUN = "Network", "Run"
+_DEFAULT_MINUTES = 30
+
+
+def train(
+    folder: Annotated[
+        Path,
+        Argument(
+            metavar="FOLDER",
+            exists=True,
+            file_okay=False,
+            help="Sharp pictures, in any subfolders.",
+        ),
+    ],
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="FILE", help="The .safetensors file to write.")
+    ],
+    model: Annotated[
+        str | None,
+        Option(
+            "--model",
+            "-m",
+            metavar="NAME",
+            help="scnet-t, scnet-b, scnet-l or scffn. Default: that of --init, or scnet-t.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    scale: Annotated[
+        int | None,
+        Option(
+            "--scale",
+            "-s",
+            metavar="N",
+            help="2, 3, 4 or 8. Default: that of --init, or 4.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    init: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="Start from this model or checkpoint, at any scale or smaller size.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    channels: Annotated[
+        int | None, Option(metavar="N", help="SCNet's width.", rich_help_panel=_NETWORK)
+    ] = None,
+    blocks: Annotated[
+        int | None, Option(metavar="N", help="SCNet's depth.", rich_help_panel=_NETWORK)
+    ] = None,
+    shift: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="shift8 (default), shift4-cross, shift4-diag, shift8-dilated or shift16.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    head: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="pixelshuffle (default), bilinear, nearest, or the cheap direct.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        Option(
+            metavar="N",
+            callback=options.positive,
+            help=f"Train this long. Default: {_DEFAULT_MINUTES}.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None, Option(min=1, metavar="N", help="Train this many steps.", rich_help_panel=_RUN)
+    ] = None,
+    degrade: Annotated[
+        Literal["clean", "photo"] | None,
+        Option(
+            metavar="KIND",
+            help="clean (default): bicubic inputs. photo: with blur, noise and JPEG.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
+    validation: Annotated[
+        Path | None,
+        Option(
+            exists=True,
+            file_okay=False,
+            metavar="FOLDER",
+            help="Held-out pictures. Default: 5% of FOLDER.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
+    rate: Annotated[
+        float | None,
+        Option(
+            metavar="N",
+            callback=options.positive,
+            help="Learning rate. Default: 0.007, or 0.002 with --init.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
+    batch: Annotated[
+        int | None,
+        Option(
+            min=1,
+            metavar="N",
+            help="Patches in a step. Default: 14, or 64 on a GPU.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
+    patch: Annotated[
+        int | None,
+        Option(
+            min=4,
+            metavar="N",
+            help="Side of an input patch. Default: 22, or 44 on a GPU.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="Default: 0.", rich_help_panel=_RUN)
+    ] = None,
+    resume: Annotated[
+        bool,
+        Option(
+            "--resume",
+            help="Go on from FILE.state, with that run's settings.",
+            rich_help_panel=_RUN,
+        ),
+    ] = False,
+    overwrite: options.Overwrite = False,
+    device: options.Device = "auto",
+    threads: options.Threads = None,
+) -> None:
+    """Train or fine-tune a model on your own pictures."""
+    if out.suffix != ".safetensors":
+        raise UsageError(f"{out}: the output's name must end in .safetensors")
+    import torch
+
+    from upscale.engines.devices import resolve_device
+    from upscale.jobs.safety import prepare_output
+    from upscale.resources import thread_count
+    from upscale.training.loop import Run
+    from upscale.training.pairs import TilePool
+    from upscale.training.pictures import split
+    from upscale.training.recipe import Recipe
+    from upscale.training.state import State
+
+    device = resolve_device(device)
+    torch.set_num_threads(thread_count(threads))
+    start = _start(out, init, scale, resume, overwrite)
+    architecture = _architecture(
+        model,
+        start,
+        _given(
+            scale=scale, channels=channels, blocks=blocks, shift=shift and shift.lower(), head=head
+        ),
+    )
+    if isinstance(start, State):
+        if architecture != start.architecture:
+            raise UsageError(
+                f"the run to resume trains {start.architecture}; leave out the options that differ"
+            )
+        recipe = start.recipe
+    else:
+        recipe = replace(
+            Recipe.suited_to(device, from_scratch=not start), seconds=60 * _DEFAULT_MINUTES
+        )
+    if minutes or steps:
+        recipe = replace(recipe, seconds=minutes and 60 * minutes, steps=steps)
+    photo = None if degrade is None else degrade == "photo"
+    recipe = replace(recipe, **_given(rate=rate, batch=batch, patch=patch, seed=seed, photo=photo))
+    prepare_output(out, [], overwrite or isinstance(start, State))
+    training, held_out = split(folder, validation, report_warning)
+    remark(f"Training on {len(training)} pictures on {device}; {len(held_out)} held out")
+    _follow(
+        Run(architecture, recipe, TilePool(training, torch.device(device)), held_out, out, start)
+    )
+
+
+def _given(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _start(
+    out: Path, init: str | None, scale: int | None, resume: bool, overwrite: bool
+) -> "State | Checkpoint | None":
+    from upscale.training.state import read_state, state_path
+    from upscale.weights.models import default_hub, find_model
+
+    if state_path(out).exists():
+        if resume:
+            return read_state(state_path(out))
+        if not overwrite:
+            raise UpscaleError(
+                f"{state_path(out)} holds an earlier run; "
+                "use --resume to go on, or --overwrite to start again"
+            )
+    if not init:
+        return None
+    found = find_model(init, scale, default_hub())
+    if not found.variants:
+        raise UsageError(f"{found.name} has no weights to start from")
+    return found.variants[
+        scale if scale and scale in found.variants else found.default_scale
+    ].load()
+
+
+def _architecture(
+    model: str | None, start: "State | Checkpoint | None", changes: dict[str, Any]
+) -> "Architecture":
+    from upscale.networks import PRESETS
+
+    if model and model.lower() not in PRESETS:
+        raise UsageError(
+            f"no network is named '{model}' (a checkpoint goes in --init); "
+            f"{suggestion(model, PRESETS)}"
+        )
+    base = PRESETS[(model or "scnet-t").lower()]
+    if start and model and start.architecture.family == base.family:
+        # -m names a size; the scale and the variant are still the start's.
+        base = replace(
+            start.architecture,
+            **{key: getattr(base, key) for key in ("channels", "blocks") if hasattr(base, key)},
+        )
+    elif start and not model:
+        base = start.architecture
+    if unknown := changes.keys() - {field.name for field in fields(base)}:
+        raise UsageError(f"--{min(unknown)} is for SCNet only")
+    return replace(base, **changes)
+
+
+def _follow(run: "Run") -> None:
+    shown_share, shown_psnr = 0.0, run.progress.psnr
+
+    def show(progress: "Progress") -> None:
+        nonlocal shown_share, shown_psnr
+        share = run.recipe.share_done(progress)
+        bar(share - shown_share, f"step {progress.steps}, loss {progress.loss:.4f}")
+        if progress.psnr != shown_psnr:
+            remark(
+                f"{share:4.0%}  step {progress.steps}  loss {progress.loss:.4f}  held-out PSNR "
+                f"{progress.psnr:.2f} dB"
+            )
+        shown_share, shown_psnr = share, progress.psnr
+
+    with progress_bar(1) as bar:
+        run.train(show)
+    done = run.progress
+    report(f"{run.out}  {done.steps} steps  {done.seconds:.0f} s  held-out PSNR {done.psnr:.2f} dB")

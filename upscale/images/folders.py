@@ -1,0 +1,36 @@
+"""Finding the pictures in a folder."""
+
+import os
+from collections import Counter
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from upscale.images.formats import PICTURE_EXTENSIONS
+
+
+def pictures_in(
+    folder: Path,
+    recursive: bool,
+    passed_over: Counter[str] | None = None,
+    outputs: Collection[str] = (),
+) -> Iterator[Path]:
+    """In order of name. `outputs` are the real paths of folders to leave alone."""
+    passed_over = Counter() if passed_over is None else passed_over
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith("."):
+            passed_over["hidden"] += 1
+        elif not path.is_dir():
+            if path.suffix.lower() in PICTURE_EXTENSIONS:
+                yield path
+            else:
+                passed_over["not named as a picture"] += 1
+        elif os.path.realpath(path) in outputs:
+            passed_over["output folder"] += 1
+        elif not recursive:
+            passed_over["subfolder (use -r)"] += 1
+        elif path.is_symlink():
+            passed_over["link to a folder"] += 1  # it may lead round in a circle
+        elif not os.access(path, os.R_OK | os.X_OK):
+            passed_over["unreadable folder"] += 1
+        else:
+            yield from pictures_in(path, recursive, passed_over, outputs)

@@ -1,0 +1,90 @@
+"""The checks that refuse a whole run, because it could harm a file."""
+
+import os
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from upscale.errors import UpscaleError
+from upscale.images.inspect import inspect
+from upscale.jobs.plan import Job
+
+
+def check_outputs(jobs: list[Job], overwrite: bool, resume: bool) -> None:
+    """Refuse a harmful run, and mark the jobs that may replace a file or are done already."""
+    inputs = {_identity(job.source): job.source for job in jobs}
+    claimed: dict[Path, Job] = {}
+    existing = []
+    for job in jobs:
+        if not (output := job.output):
+            continue
+        _refuse_if_input(output, inputs)
+        other = claimed.setdefault(Path(os.path.realpath(output.parent), output.name), job)
+        if other is not job:
+            raise UpscaleError(
+                f"{other.source} and {job.source} would both be written to {output}; "
+                "rename one, or run them apart with different --out folders"
+            )
+        if os.path.isdir(output):
+            raise UpscaleError(f"{output} is a folder; move it, or give another --out")
+        job.replace = overwrite or resume
+        if os.path.lexists(output):
+            existing.append(output)
+            if resume and _is_done(job, output):
+                job.status = "skipped"
+    if existing and not (overwrite or resume):
+        others = f", as do {len(existing) - 1} more outputs" if len(existing) > 1 else ""
+        raise UpscaleError(
+            f"{existing[0]} exists{others}; "
+            "use --resume to skip what is done, or --overwrite to replace it"
+        )
+    for folder in {job.output.parent for job in jobs if job.output and job.status == "planned"}:
+        _check_writable(folder)
+
+
+def prepare_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
+    """The same care for the commands that write a single file."""
+    _refuse_if_input(output, {_identity(path): path for path in inputs})
+    if os.path.isdir(output):
+        raise UpscaleError(f"{output} is a folder; give --out a file's name")
+    if os.path.lexists(output) and not overwrite:
+        raise UpscaleError(f"{output} exists; use --overwrite to replace it")
+    _check_writable(output.parent)
+    output.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _refuse_if_input(output: Path, inputs: dict[tuple[int, int] | None, Path]) -> None:
+    if (identity := _identity(output)) and identity in inputs:
+        raise UpscaleError(
+            f"the output {output} is the input {inputs[identity]}, which is never replaced; "
+            "give another --out"
+        )
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same for every name of a file, through links too."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _is_done(job: Job, output: Path) -> bool:
+    try:
+        picture = inspect(output, megapixels=1e12)
+    except UpscaleError:
+        return False
+    right_size = picture.pages[0].size == job.new_size
+    return right_size and output.stat().st_mtime_ns >= job.source.stat().st_mtime_ns
+
+
+def _check_writable(folder: Path) -> None:
+    """By trying, since permission bits do not show a read-only disk."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UpscaleError(
+            f"cannot write to {folder} ({error.strerror}); give another --out"
+        ) from error

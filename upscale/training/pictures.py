@@ -1,0 +1,59 @@
+"""A folder of pictures to train on."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upscale.errors import UpscaleError
+from upscale.images.folders import pictures_in
+from upscale.images.read import read_rgb
+
+TILE = 192
+MOST_HELD_OUT = 64
+_HELD_OUT_SHARE = 0.05
+
+
+class Pictures:
+    """Reads each picture when it is reached. A bad file is reported once, and left out."""
+
+    def __init__(self, folder: Path, paths: Iterable[Path], warn: Callable[[str], None]) -> None:
+        self._folder, self._paths, self._warn = folder, list(paths), warn
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def __iter__(self) -> Iterator[NDArray[np.uint8]]:
+        """Each as RGB, mirrored out to a whole tile if it is smaller."""
+        for path in list(self._paths):
+            try:
+                pixels = read_rgb(path)
+            except UpscaleError as error:
+                self._paths.remove(path)
+                self._warn(f"{error}; left out")
+            else:
+                missing = [(0, max(TILE - side, 0)) for side in pixels.shape[:2]]
+                yield np.pad(pixels, [*missing, (0, 0)], "symmetric")
+        if not self._paths:
+            raise UpscaleError(f"no readable pictures in {self._folder}")
+
+
+def split(
+    folder: Path, validation: Path | None, warn: Callable[[str], None]
+) -> tuple[Pictures, Pictures]:
+    """The pictures to train on, and those held out. A folder always splits the same way."""
+    found = list(pictures_in(folder, recursive=True))
+    paths = [found[index] for index in np.random.default_rng(0).permutation(len(found))]
+    if validation:
+        held_out = list(pictures_in(validation, recursive=True))
+    elif len(paths) < 2:
+        raise UpscaleError(
+            f"{folder} needs two pictures or more, as some are held out; "
+            "add some, or give --validation"
+        )
+    else:
+        held_out = paths[: min(max(round(len(paths) * _HELD_OUT_SHARE), 1), MOST_HELD_OUT)]
+    unseen = {path.resolve() for path in held_out}
+    training = Pictures(folder, (path for path in paths if path.resolve() not in unseen), warn)
+    return training, Pictures(validation or folder, held_out[:MOST_HELD_OUT], warn)

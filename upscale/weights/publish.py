@@ -1,0 +1,136 @@
+"""Uploads checkpoints to a hub repository, with their manifest and a model card."""
+
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import huggingface_hub as hub
+
+from upscale.errors import UsageError
+from upscale.weights.checkpoint import write_checkpoint
+from upscale.weights.hub import HubFile, NotFoundError, fetch, hub_errors, parse_repository
+from upscale.weights.manifest import (
+    FILE_NAME,
+    Entry,
+    Manifest,
+    entry_for,
+    own_manifest,
+    read_manifest,
+)
+from upscale.weights.models import Model, locate
+
+_CARD = "README.md"
+_CARD_MARK = "<!-- Written by `upscale push`. Delete this line to keep your own changes. -->"
+_OWN_WEIGHTS = """
+The checkpoints marked * come with upscale. Its maintainers trained them: they are not the weights
+of the networks' authors. They are under CC BY-SA 4.0, and were trained on the Cloudinary Image
+Dataset '22, CLIC 2025, CQ100 (Celebi and Pérez-Delgado, 2023), the gb82 image set, Unsplash
+photographs, and illustrations by Kate Hazen.
+"""
+
+
+def push(address: str, models: Sequence[Model], public: bool) -> Manifest:
+    """Add the models to the repository in one commit. What it holds already stays listed."""
+    repository, revision = parse_repository(address)
+    api = hub.HfApi()
+    with tempfile.TemporaryDirectory() as folder:
+        files = _gathered(models, Path(folder))
+        with hub_errors(repository):
+            api.create_repo(repository, private=not public, exist_ok=True)
+        earlier = _existing(HubFile(repository, revision, FILE_NAME))
+        manifest = _merged(
+            read_manifest(earlier) if earlier else None, [entry for entry, _ in files]
+        )
+        uploads: dict[str, bytes | Path] = {entry.file: path for entry, path in files}
+        uploads[FILE_NAME] = manifest.to_json()
+        card = _existing(HubFile(repository, revision, _CARD))
+        if not card or _CARD_MARK.encode() in card.read_bytes():
+            uploads[_CARD] = _card(repository, manifest).encode()
+        with hub_errors(repository):
+            operations = [
+                hub.CommitOperationAdd(name, content) for name, content in uploads.items()
+            ]
+            api.create_commit(
+                repository, operations, commit_message="Add upscale checkpoints", revision=revision
+            )
+    _existing(
+        HubFile(repository, revision, FILE_NAME)
+    )  # or `--hub` would go on using the cached one
+    return manifest
+
+
+def _gathered(models: Sequence[Model], folder: Path) -> list[tuple[Entry, Path]]:
+    files: dict[str, tuple[Entry, Path]] = {}
+    for model in models:
+        if not model.variants:
+            raise UsageError(f"{model.name} has no weights to upload")
+        for scale, variant in model.variants.items():
+            if variant.entry:
+                entry, path = (
+                    replace(variant.entry, repository=None, revision=None),
+                    locate(variant.entry),
+                )
+            else:
+                # my-x2 and my-x4 become one model, with a name that is safe in a shell and a table.
+                name = (
+                    re.sub(r"[^\w.-]+", "-", re.sub(rf"[-_]x{scale}$", "", model.name)).strip("-.")
+                    or "model"
+                )
+                path = folder / str(len(files))
+                write_checkpoint(path, variant.load())
+                entry = entry_for(name, path, variant.architecture)
+            if files.setdefault(entry.file, (entry, path))[0] != entry:
+                raise UsageError(f"two checkpoints would both be {entry.file}; rename one")
+    return list(files.values())
+
+
+def _existing(remote: HubFile) -> Path | None:
+    try:
+        return fetch(remote, refresh=True)
+    except NotFoundError:
+        return None
+
+
+def _merged(earlier: Manifest | None, entries: list[Entry]) -> Manifest:
+    by_key = {
+        (entry.model, entry.scale): entry
+        for entry in [*(earlier.checkpoints if earlier else []), *entries]
+    }
+    default, own = earlier.default if earlier else entries[0].model, own_manifest()
+    for_lossy = earlier.default_for_lossy if earlier else None
+    if default == own.default and any(entry.model == own.default_for_lossy for entry in entries):
+        for_lossy = own.default_for_lossy
+    return Manifest(default, for_lossy, list(by_key.values()))
+
+
+def _card(repository: str, manifest: Manifest) -> str:
+    ours = {entry.sha256 for entry in own_manifest().checkpoints}
+    own = [entry.sha256 in ours for entry in manifest.checkpoints]
+    rows = []
+    for entry, is_ours in zip(manifest.checkpoints, own, strict=True):
+        scores = ", ".join(f"{name} {score['psnr']:.2f}" for name, score in entry.scores.items())
+        cells = (
+            f"`{entry.model}`{'*' * is_ours}",
+            f"x{entry.scale}",
+            f"{entry.architecture.network.parameters:,}",
+        )
+        rows.append(f"| {' | '.join(cells)} | {scores or 'not measured'} |")
+    licence = ["license: cc-by-sa-4.0"] if all(own) else []
+    lines = [
+        *(
+            "---",
+            *licence,
+            "pipeline_tag: image-to-image",
+            "tags: [super-resolution]",
+            "---",
+            _CARD_MARK,
+            "",
+        ),
+        *(f"# {repository}", "", "SCNet and SCFFN checkpoints for the `upscale` command:", ""),
+        *(f"    upscale photo.png --hub {repository} -m {manifest.default}", ""),
+        *("| Model | Scale | Parameters | PSNR on Y, dB |", "| --- | --- | --- | --- |", *rows),
+        _OWN_WEIGHTS if any(own) else "",
+    ]
+    return "\n".join(lines)
