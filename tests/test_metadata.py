@@ -67,7 +67,7 @@ def test_every_orientation_is_applied_once():
             save(
                 f"in/{orientation}.{extension}",
                 PHOTO,
-                exif=exif,
+                exif=exif.tobytes(),
                 **({} if extension == "tif" else {"quality": 95}),
             )
     upscale("in", *EXACT)

@@ -92,7 +92,7 @@ class ProductKernel:
                     for c, row in enumerate(sums):
                         factor = weight(k * self.group + c)
                         for total, source in zip(row, pixels, strict=True):
-                            total.value = self._multiply_add(target, source, factor, total.value)
+                            total.value = multiply_add(target, self.bf16, source, factor, total.value)
                 weights.value += 4 * self.group * UNROLL
 
             def planes(slot: int, count: int, pitch: Value = step["pitch"]) -> list[Value]:
@@ -121,16 +121,6 @@ class ProductKernel:
                     results.append(result)
                     if out_bf16 and c % 2:
                         (out_bf16[c // 2] + v * size).store(_paired(*results[-2:]))
-
-    def _multiply_add(self, target: Target, a: Value, b: Value, total: Value) -> Value:
-        code, vector = a.code, a.type
-        if self.bf16 and target.bf16_dot:
-            halves = ir.VectorType(_BFloat(), 2 * target.lanes)
-            a, b = (operand.cast("bitcast", halves) for operand in (a, b))
-            return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", vector, total, a, b)
-        for left, right in zip(_unpaired(a), _unpaired(b), strict=True) if self.bf16 else [(a, b)]:
-            total = code.intrinsic(f"llvm.fmuladd.v{target.lanes}f32", vector, left, right, total)
-        return total
 
 
 @dataclass(frozen=True)
@@ -171,6 +161,17 @@ class CopyKernel:
         if self.inward:
             _clear_right_border(code, step, planes, code.value(self.channels))
         return code.finish()
+
+
+def multiply_add(target: Target, bf16: bool, a: Value, b: Value, total: Value) -> Value:
+    code, vector = a.code, a.type
+    if bf16 and target.bf16_dot:
+        halves = ir.VectorType(_BFloat(), 2 * target.lanes)
+        a, b = (operand.cast("bitcast", halves) for operand in (a, b))
+        return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", vector, total, a, b)
+    for left, right in zip(_unpaired(a), _unpaired(b), strict=True) if bf16 else [(a, b)]:
+        total = code.intrinsic(f"llvm.fmuladd.v{target.lanes}f32", vector, left, right, total)
+    return total
 
 
 def _clear_right_border(code: Code, step: dict[str, Value], row: Value, planes: Value) -> None:

@@ -1,0 +1,121 @@
+"""Time the CPU engine beside OpenVINO, ONNX Runtime and PyTorch, taking turns in one process.
+
+    python benchmarks/engine.py --chart docs/speed.png
+"""
+
+import argparse
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import geometric_mean
+
+import numpy as np
+from peak import peak_gflops
+from PIL import Image
+
+from upscale.engines.cpu.engine import CpuEngine
+from upscale.engines.cpu.target import host_target
+from upscale.engines.onnx_export import to_onnx
+from upscale.networks import PRESETS
+from upscale.resources import usable_cores
+from upscale.tiling import Tiler
+from upscale.weights.models import find_model
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "astronaut.png"
+TOLERANCE = {"fp32": 1e-3, "bf16": 0.1}
+SECONDS_FOR_A_CASE = 2.5
+SETTLE_SECONDS = 0.03  # for the last runtime's threads to stop spinning
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--models", nargs="+", default=list(PRESETS))
+    parser.add_argument("--scales", nargs="+", type=int, default=[2, 3, 4])
+    parser.add_argument("--sizes", nargs="+", default=["64x64", "161x97", "320x180", "640x360"])
+    parser.add_argument("--precision", choices=TOLERANCE, default="fp32")
+    parser.add_argument("--threads", type=int, default=usable_cores())
+    parser.add_argument("--avx2", action="store_true", help="hold us, OpenVINO and PyTorch to AVX2")
+    parser.add_argument("--chart", type=Path, help="draw the results into this file")
+    return parser.parse_args()
+
+
+def best_times(runs):
+    """Each runtime's best of at least two turns; the first also warms it up."""
+    times = {name: [] for name in runs}
+    results, started = {}, time.perf_counter()
+    while len(times["upscale"]) < 2 or time.perf_counter() - started < SECONDS_FOR_A_CASE:
+        for name, run in runs.items():
+            time.sleep(SETTLE_SECONDS)
+            before = time.perf_counter()
+            results[name] = run()
+            times[name].append(time.perf_counter() - before)
+    return {name: min(own) for name, own in times.items()}, results
+
+
+def time_case(checkpoint, size, target, rivals, args):
+    network, weights = checkpoint.architecture.network, checkpoint.weights
+    picture = np.asarray(Image.open(SAMPLE).resize(size)) / np.float32(255)
+    tiler = Tiler(network, weights, CpuEngine(weights, args.threads, args.precision == "bf16", target))
+    model, planes = to_onnx(network, weights), picture.transpose(2, 0, 1)[None].copy()
+    runs = {"upscale": lambda: list(tiler.bands(picture, np.float32))}
+    runs |= {name: run for name, make in rivals.items() if (run := make(model, planes, args.threads, args.precision))}
+    times, results = best_times(runs)
+    ours = np.concatenate(results.pop("upscale"))
+    for name, result in results.items():
+        if (gap := np.abs(result[0].transpose(1, 2, 0) - ours).max()) > TOLERANCE[args.precision]:
+            sys.exit(f"{name}'s result differs from ours by {gap}")
+    return times
+
+
+def draw(cases, path, title):
+    from matplotlib import pyplot
+
+    groups = {}
+    for (model, _, _), times in cases.items():
+        groups.setdefault(model, []).append(times)
+    names = list(next(iter(cases.values())))
+    _, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
+    for index, name in enumerate(names):
+        ratios = [geometric_mean(t[name] / t["upscale"] for t in group) for group in groups.values()]
+        bars = axes.bar(np.arange(len(groups)) + 0.2 * index, ratios, 0.19, label=name)
+        axes.bar_label(bars, fmt="%.1f")
+    axes.set_xticks(np.arange(len(groups)) + 0.1 * (len(names) - 1), list(groups))
+    axes.set(ylabel="time, relative to upscale", title=title)
+    axes.margins(y=0.25)
+    axes.legend(ncols=len(names), frameon=False, loc="upper center")
+    pyplot.savefig(path, dpi=100)
+
+
+def main():
+    args, target = parse_arguments(), host_target()
+    if args.avx2:
+        os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2", ATEN_CPU_CAPABILITY="avx2")
+        target = replace(target, cpu="haswell", features="", lanes=8, registers=16, bf16_dot=False)
+    from rivals import RIVALS  # only now, since they read those settings on import
+
+    peak = peak_gflops(target, args.threads, args.precision)
+    title = f"{target.cpu}, {args.threads} threads, {args.precision}, peak {peak:.0f} GFLOP/s"
+    print(f"{title}\n\n| Model | Input | upscale, ms | GFLOP/s | {' | '.join(RIVALS)} | Lead |")
+    print("| --- | --- |" + " ---: |" * (len(RIVALS) + 3))
+    cases, leads = {}, []
+    for model in args.models:
+        for scale in args.scales:
+            checkpoint = find_model(model).variants[scale].load()
+            for text in args.sizes:
+                width, height = size = tuple(map(int, text.split("x")))
+                times = cases[model, scale, size] = time_case(checkpoint, size, target, RIVALS, args)
+                ours = times["upscale"]
+                leads.append(min(times[name] for name in RIVALS if name in times) / ours)
+                gflops = 2 * checkpoint.architecture.network.macs * width * height / ours / 1e9
+                theirs = " | ".join(f"{times[name] * 1e3:,.0f}" if name in times else "-" for name in RIVALS)
+                row = f"{model} x{scale} | {width}×{height} | {ours * 1e3:,.0f} | {gflops:.0f} | {theirs}"
+                print(f"| {row} | {leads[-1]:.2f}x |", flush=True)
+    print(f"\nLead over the fastest rival: geometric mean {geometric_mean(leads):.2f}x, least {min(leads):.2f}x")
+    if args.chart:
+        draw(cases, args.chart, title)
+
+
+if __name__ == "__main__":
+    main()

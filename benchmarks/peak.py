@@ -1,0 +1,46 @@
+"""The machine's multiply-add peak: a loop that touches no memory, on every thread."""
+
+import ctypes
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+
+from upscale.engines.cpu.emit import FLOAT, Code, Variable
+from upscale.engines.cpu.jit import address_of
+from upscale.engines.cpu.kernels import multiply_add
+
+ROUNDS = 50_000_000
+
+
+@dataclass(frozen=True)
+class PeakLoop:
+    sums: int
+    bf16: bool
+
+    def emit(self, target):
+        code = Code(1)
+        vector, size, memory = ir.VectorType(FLOAT, target.lanes), 4 * target.lanes, code.arguments[0]
+        a, b, *sums = ((memory + i * size).load(vector) for i in range(self.sums + 2))
+        sums = [Variable(total) for total in sums]
+        with code.count(0, ROUNDS):
+            for total in sums:
+                total.value = multiply_add(target, self.bf16, a, b, total.value)
+        for i, total in enumerate(sums):
+            (memory + i * size).store(total.value)
+        return code.finish()
+
+
+def peak_gflops(target, threads, precision):
+    loop = PeakLoop(target.registers * 3 // 4, precision == "bf16")
+    run = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address_of(loop, target))
+    memory = np.zeros((threads, loop.sums + 2, target.lanes), np.float32)
+    times = []
+    with ThreadPoolExecutor(threads) as pool:
+        for _ in range(3):
+            started = time.perf_counter()
+            list(pool.map(run, [own.ctypes.data for own in memory]))
+            times.append(time.perf_counter() - started)
+    return threads * ROUNDS * loop.sums * target.lanes * 2 * (1 + loop.bf16) / min(times) / 1e9
