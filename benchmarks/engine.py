@@ -1,6 +1,6 @@
 """Time the CPU engine beside OpenVINO, ONNX Runtime and PyTorch, taking turns in one process.
 
-    python benchmarks/engine.py --chart docs/speed.png
+python benchmarks/engine.py --chart docs/speed.png
 """
 
 import argparse
@@ -30,7 +30,9 @@ SETTLE_SECONDS = 0.03  # for the last runtime's threads to stop spinning
 
 
 def parse_arguments():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("--models", nargs="+", default=list(PRESETS))
     parser.add_argument("--scales", nargs="+", type=int, default=[2, 3, 4])
     parser.add_argument("--sizes", nargs="+", default=["64x64", "161x97", "320x180", "640x360"])
@@ -57,10 +59,16 @@ def best_times(runs):
 def time_case(checkpoint, size, target, rivals, args):
     network, weights = checkpoint.architecture.network, checkpoint.weights
     picture = np.asarray(Image.open(SAMPLE).resize(size)) / np.float32(255)
-    tiler = Tiler(network, weights, CpuEngine(weights, args.threads, args.precision == "bf16", target))
+    tiler = Tiler(
+        network, weights, CpuEngine(weights, args.threads, args.precision == "bf16", target)
+    )
     model, planes = to_onnx(network, weights), picture.transpose(2, 0, 1)[None].copy()
     runs = {"upscale": lambda: list(tiler.bands(picture, np.float32))}
-    runs |= {name: run for name, make in rivals.items() if (run := make(model, planes, args.threads, args.precision))}
+    runs |= {
+        name: run
+        for name, make in rivals.items()
+        if (run := make(model, planes, args.threads, args.precision))
+    }
     times, results = best_times(runs)
     ours = np.concatenate(results.pop("upscale"))
     for name, result in results.items():
@@ -78,7 +86,9 @@ def draw(cases, path, title):
     names = list(next(iter(cases.values())))
     _, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
     for index, name in enumerate(names):
-        ratios = [geometric_mean(t[name] / t["upscale"] for t in group) for group in groups.values()]
+        ratios = [
+            geometric_mean(t[name] / t["upscale"] for t in group) for group in groups.values()
+        ]
         bars = axes.bar(np.arange(len(groups)) + 0.2 * index, ratios, 0.19, label=name)
         axes.bar_label(bars, fmt="%.1f")
     axes.set_xticks(np.arange(len(groups)) + 0.1 * (len(names) - 1), list(groups))
@@ -105,14 +115,21 @@ def main():
             checkpoint = find_model(model).variants[scale].load()
             for text in args.sizes:
                 width, height = size = tuple(map(int, text.split("x")))
-                times = cases[model, scale, size] = time_case(checkpoint, size, target, RIVALS, args)
+                times = cases[model, scale, size] = time_case(
+                    checkpoint, size, target, RIVALS, args
+                )
                 ours = times["upscale"]
                 leads.append(min(times[name] for name in RIVALS if name in times) / ours)
                 gflops = 2 * checkpoint.architecture.network.macs * width * height / ours / 1e9
-                theirs = " | ".join(f"{times[name] * 1e3:,.0f}" if name in times else "-" for name in RIVALS)
+                theirs = " | ".join(
+                    f"{times[name] * 1e3:,.0f}" if name in times else "-" for name in RIVALS
+                )
                 row = f"{model} x{scale} | {width}×{height} | {ours * 1e3:,.0f} | {gflops:.0f} | {theirs}"
                 print(f"| {row} | {leads[-1]:.2f}x |", flush=True)
-    print(f"\nLead over the fastest rival: geometric mean {geometric_mean(leads):.2f}x, least {min(leads):.2f}x")
+    print(
+        f"\nLead over the fastest rival: geometric mean {geometric_mean(leads):.2f}x, least "
+        f"{min(leads):.2f}x"
+    )
     if args.chart:
         draw(cases, args.chart, title)
 

@@ -22,7 +22,11 @@ class PeakLoop:
 
     def emit(self, target):
         code = Code(1)
-        vector, size, memory = ir.VectorType(FLOAT, target.lanes), 4 * target.lanes, code.arguments[0]
+        vector, size, memory = (
+            ir.VectorType(FLOAT, target.lanes),
+            4 * target.lanes,
+            code.arguments[0],
+        )
         a, b, *sums = ((memory + i * size).load(vector) for i in range(self.sums + 2))
         sums = [Variable(total) for total in sums]
         with code.count(0, ROUNDS):

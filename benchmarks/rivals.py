@@ -26,7 +26,9 @@ def with_onnx_runtime(model, picture, threads, precision):
         return None  # it has no bf16 convolution on a CPU
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    for name, size in zip(("batch", None, "input_height", "input_width"), picture.shape, strict=True):
+    for name, size in zip(
+        ("batch", None, "input_height", "input_width"), picture.shape, strict=True
+    ):
         if name:
             options.add_free_dimension_override_by_name(name, size)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
@@ -36,8 +38,13 @@ def with_onnx_runtime(model, picture, threads, precision):
 def with_pytorch(model, picture, threads, precision):
     """Eager and channels last, with the export's own operations, so the shift is a depthwise 3×3."""
     torch.set_num_threads(threads)
-    constants = {t.name: torch.tensor(onnx.numpy_helper.to_array(t)) for t in model.graph.initializer}
-    nodes = [(node, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}) for node in model.graph.node]
+    constants = {
+        t.name: torch.tensor(onnx.numpy_helper.to_array(t)) for t in model.graph.initializer
+    }
+    nodes = [
+        (node, {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute})
+        for node in model.graph.node
+    ]
     last_reader = {name: node.name for node, _ in nodes for name in node.input}
     image = torch.from_numpy(picture).contiguous(memory_format=torch.channels_last)
 
@@ -57,7 +64,9 @@ def with_pytorch(model, picture, threads, precision):
 
 
 _TORCH = {
-    "Conv": lambda a, *inputs: functional.conv2d(*inputs, padding=a["kernel_shape"][0] // 2, groups=a.get("group", 1)),
+    "Conv": lambda a, *inputs: functional.conv2d(
+        *inputs, padding=a["kernel_shape"][0] // 2, groups=a.get("group", 1)
+    ),
     "Relu": lambda a, x: x.relu_(),
     "LeakyRelu": lambda a, x: functional.leaky_relu_(x, a["alpha"]),
     "Sigmoid": lambda a, x: x.sigmoid(),

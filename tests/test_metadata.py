@@ -13,7 +13,8 @@ from support import PHOTO, difference, reduced, save, upscale
 EXACT = ("-m", "nearest", "-s", 2)
 HOLDERS = ["jpg", "png", "webp", "avif", "tif"]
 XMP = b"""<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="r"><rdf:Description
- xmlns:tiff="t" xmlns:exif="e" xmlns:dc="d" xmlns:hdrgm="h" tiff:Orientation="6" hdrgm:Version="1.0">
+ xmlns:tiff="t" xmlns:exif="e" xmlns:dc="d" xmlns:hdrgm="h"
+ tiff:Orientation="6" hdrgm:Version="1.0">
 <exif:PixelXDimension>48</exif:PixelXDimension><dc:title>Launch</dc:title>
 </rdf:Description></rdf:RDF></x:xmpmeta>"""
 

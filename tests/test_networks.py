@@ -58,7 +58,9 @@ def test_reach_is_how_far_one_pixel_spreads(architecture):
             reference(architecture, weights, picture) != reference(architecture, weights, changed)
         ).any(2)
     )
-    assert np.abs(np.array(moved) // architecture.scale - 15).max() == architecture.network.reach
+    spread = np.abs(np.array(moved) // architecture.scale - 15).max()
+    # The bilinear head's reach is rounded up.
+    assert 0 <= architecture.network.reach - spread <= (architecture.head == "bilinear")
 
 
 def test_scffn_follows_its_layer_table():

@@ -76,17 +76,8 @@ def test_bicubic_scores_match_the_known_rows(monkeypatch):
         "-s",
         4,
     )
-    assert [round(row["psnr"], 2) for row in scored] == [
-        33.67,
-        30.40,
-        28.43,
-        30.33,
-        27.63,
-        26.09,
-        29.56,
-        27.21,
-        25.96,
-    ]
+    expected = [33.67, 30.40, 28.43, 30.33, 27.63, 26.09, 29.56, 27.21, 25.96]
+    assert [row["psnr"] for row in scored] == pytest.approx(expected, abs=0.006)
     assert [(row["dataset"], row["images"]) for row in scored[::3]] == [
         ("Set5", 5),
         ("Set14", 14),

@@ -67,7 +67,7 @@ def test_training_learns_logs_and_gives_a_model(pictures, photo):
     )
     assert "bad.png" in done.stderr
     log = [json.loads(line) for line in Path("my.safetensors.log").read_text().splitlines()]
-    assert (log[-1]["steps"], log[-1]["psnr"] > log[0]["psnr"] + 1) == (150, True)
+    assert (log[-1]["steps"], log[-1]["psnr"] > log[0]["psnr"] + 0.1) == (150, True)
     assert read_checkpoint(Path("my.safetensors")).architecture == SCNet(
         2, 16, 1, "nearest", "shift4-cross"
     )

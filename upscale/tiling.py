@@ -1,6 +1,7 @@
 """Cuts a picture into tiles whose results join exactly, for every engine."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
 
@@ -58,12 +59,15 @@ class Tiler:
         )
         value_bytes = 8 if ensemble else np.dtype(dtype).itemsize
         fitting = _BAND_BYTES // (width * scale**2 * channels * value_bytes)
-        for top, bottom in _cuts(
-            0, height, min(self._tile_shape(self.network)[0], max(fitting, _SMALLEST_TILE))
-        ):
-            band = np.empty(((bottom - top) * scale, width * scale, channels), dtype)
-            fill(Box(top, 0, bottom, width), band)
-            yield band
+        tall = min(self._tile_shape(self.network)[0], max(fitting, _SMALLEST_TILE))
+
+        def band(rows: tuple[int, int]) -> Pixels:
+            area = Box(rows[0], 0, rows[1], width)
+            pixels = np.empty((area.height * scale, width * scale, channels), dtype)
+            fill(area, pixels)
+            return pixels
+
+        yield from (_one_ahead if self._engine.frees_the_cpu else map)(band, _cuts(0, height, tall))
 
     def _start(self, picture: Pixels, advance: Advance, feature_bytes: int) -> Fill:
         """Find the gates' gains. The function that comes back computes any part of the result."""
@@ -166,6 +170,18 @@ class Tiler:
         for half in halves:
             out = half.within(box).of(tile.out, part.scale)
             self._compute(part, tile._replace(keep=half, out=out), scaled(advance, 0.5))
+
+
+def _one_ahead(
+    make: Callable[[tuple[int, int]], Pixels], cuts: list[tuple[int, int]]
+) -> Iterator[Pixels]:
+    """Make and fetch the next band while the caller encodes this one."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(make, cuts[0])
+        for rows in cuts[1:]:
+            ready, coming = coming.result(), pool.submit(make, rows)
+            yield ready
+        yield coming.result()
 
 
 def _cuts(start: int, stop: int, most: int) -> list[tuple[int, int]]:

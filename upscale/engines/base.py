@@ -59,6 +59,8 @@ class TileTooLargeError(MemoryError):
 
 
 class Engine(Protocol):
+    frees_the_cpu: bool  # so that encoding one band can overlap computing the next
+
     def tile_shape(self, network: Network) -> tuple[int, int]:
         """The height and width of the tiles that suit this engine, without their margins."""
 

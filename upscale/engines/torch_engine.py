@@ -34,6 +34,8 @@ def require_device(name: str) -> None:
 
 
 class TorchEngine:
+    frees_the_cpu = True
+
     def __init__(self, weights: Weights, device: str, precision: str) -> None:
         self._device, self._type = torch.device(device), _TYPES[precision]
         self._weights = {

@@ -81,10 +81,10 @@ class Value:
     def release(self, value: Value) -> None:
         self.code.builder.store_atomic(value.raw, self.pointer(INT), "release", 8)
 
-    def prefetch(self) -> None:
-        read, keep_near, data = (self.code.value(flag, INT32) for flag in (0, 3, 1))
+    def prefetch(self, to_write: bool) -> None:
+        use, keep_near, data = (self.code.value(flag, INT32) for flag in (int(to_write), 3, 1))
         address = self.code.wrap(self.pointer(ir.IntType(8)))
-        self.code.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, read, keep_near, data)
+        self.code.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, use, keep_near, data)
 
     def call(self, *arguments: Operand) -> None:
         """Call the function at this address."""

@@ -1,12 +1,12 @@
-"""Runs a tile: lays it out, starts the threads, and reports their progress."""
+"""Runs a tile: lays it out, sets the threads going, and reports their progress."""
 
 import ctypes
+import os
 import sys
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from upscale.engines.base import Advance, Tile
 from upscale.engines.cpu.jit import address_of
@@ -17,74 +17,78 @@ from upscale.engines.cpu.wavefront import JOB, PROGRESS_STRIDE, Wavefront
 from upscale.networks import Network
 from upscale.networks.operations import Weights
 
-_Worker = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)
-_REPORT_SECONDS = 0.1
-BAND = [0]
+_Worker = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
+_MACS_BETWEEN_REPORTS = 4e9  # about a tenth of a second
+
+
+class _Crew:
+    """The threads and memory for one call at a time. Making either costs more than a small tile."""
+
+    def __init__(self, threads: int) -> None:
+        self.process = os.getpid()
+        self.helpers = ThreadPoolExecutor(max(threads - 1, 1))
+        self.workspace = np.zeros(0, np.float32)
 
 
 class CpuEngine:
+    frees_the_cpu = False
+
     def __init__(
         self, weights: Weights, threads: int, bf16: bool, target: Target | None = None
     ) -> None:
         self._weights, self._threads, self._bf16 = weights, threads, bf16
         self._target = target or host_target()
         self._programs: dict[Network, Program] = {}
-        # Kept, since fresh pages cost more than a small tile. Each caller pops one of its own.
-        self._workspaces: list[NDArray[np.float32]] = []
+        self._idle: list[_Crew] = []  # no lock, which a fork could leave held
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
-        side = max(24 * network.reach, 512)
+        # Large enough that the margins cost a few percent; the threads share each tile.
+        side = max(32 * network.reach, 512)
         return side, side
 
     def run(self, network: Network, tile: Tile, advance: Advance) -> None:
         if network not in self._programs:
             self._programs[network] = Program(network, self._weights, self._target, self._bf16)
-        program = self._programs[network]
-        layout = Layout(program, tile, self._threads, BAND[0] or 4)
-        workspace = self._take_workspace(layout.floats)
-        self._work(program, layout, layout.place(workspace), advance)
-        self._workspaces.append(workspace)
+        program, crew = self._programs[network], self._take_crew()
+        layout = Layout(program, tile, self._threads)
+        if len(crew.workspace) < layout.floats:
+            crew.workspace = np.zeros(layout.floats, np.float32)
+        self._work(program, layout, crew, advance)
+        self._idle.append(crew)
 
-    def _take_workspace(self, floats: int) -> NDArray[np.float32]:
+    def _take_crew(self) -> _Crew:
         try:
-            workspace = self._workspaces.pop()
+            crew = self._idle.pop()
         except IndexError:
-            return np.zeros(floats, np.float32)
-        return workspace if len(workspace) >= floats else np.zeros(floats, np.float32)
+            return _Crew(self._threads)
+        return crew if crew.process == os.getpid() else _Crew(self._threads)  # a fork drops threads
 
-    def _work(
-        self,
-        program: Program,
-        layout: Layout,
-        tables: dict[str, NDArray[np.generic]],
-        advance: Advance,
-    ) -> None:
-        progress, cancelled = (
-            np.zeros((layout.bands, PROGRESS_STRIDE), np.int64),
-            np.zeros(1, np.int64),
-        )
-        arrays = tables | {"progress": progress, "cancelled": cancelled}
+    def _work(self, program: Program, layout: Layout, crew: _Crew, advance: Advance) -> None:
+        bands, threads, cancelled = layout.bands, layout.threads, np.zeros(1, np.int64)
+        arrays = layout.place(crew.workspace)
+        arrays |= {"progress": np.zeros((bands, PROGRESS_STRIDE), np.int64), "cancelled": cancelled}
+        addresses = np.empty((threads, program.records["entries"].max() + 16), np.int64)
         fields = {name: array.ctypes.data for name, array in arrays.items()} | _sleep()
-        fields |= {"steps": len(program.steps), "bands": layout.bands}
-        fields |= {"band_rows": layout.band_rows, "threads": layout.threads}
+        fields |= {"steps": len(program.steps), "band_rows": layout.band_rows, "threads": threads}
         job = np.array([fields[name] for name in JOB], np.int64)
-        addresses = np.empty((layout.threads, program.records["entries"].max() + 16), np.int64)
         worker = _Worker(address_of(Wavefront(), self._target))
-        reported = 0.0
-        # This thread only watches, so that Ctrl-C reaches it. New threads also survive a fork.
-        with ThreadPoolExecutor(layout.threads) as pool:
-            try:
-                running = [
-                    pool.submit(worker, job.ctypes.data, thread, addresses[thread].ctypes.data)
-                    for thread in range(layout.threads)
-                ]
-                while wait(running, _REPORT_SECONDS).not_done:
-                    done = float(progress[:, 0].mean()) / len(program.steps)
-                    advance(done - reported)
-                    reported = done
-            finally:
-                cancelled[0] = 1
-        advance(1 - reported)
+
+        def work(first: int, stop: int, in_use: object = (program, layout, crew, arrays)) -> None:
+            """`in_use` keeps the memory alive for a helper whose caller has been interrupted."""
+            worker(job.ctypes.data, first, stop, addresses[first % threads].ctypes.data)
+
+        band_macs = program.network.macs * layout.width * layout.band_rows
+        at_once = threads * max(int(_MACS_BETWEEN_REPORTS / band_macs), 1)
+        try:
+            helping = [crew.helpers.submit(work, thread, bands) for thread in range(1, threads)]
+            # This thread takes its share a little at a time, so that Ctrl-C can reach it.
+            for first in range(0, bands, at_once):
+                work(first, min(first + at_once, bands))
+                advance(min(at_once, bands - first) / bands)
+            for helper in helping:
+                helper.result()
+        finally:
+            cancelled[0] = 1
 
 
 @cache

@@ -16,7 +16,17 @@ from upscale.engines.cpu.target import Target
 # A step's record is these 64-bit integers. Columns and pitches are in bytes.
 RECORD = (
     *("kernel", "lag", "top", "bottom", "first_entry", "entries", "wait_bands", "wait_step"),
-    *("left", "right", "width", "pitch", "weights", "groups", "source_pitch", "times_pitch"),
+    *(
+        "left",
+        "right",
+        "width",
+        "pitch",
+        "weights",
+        "groups",
+        "prefetched",
+        "source_pitch",
+        "times_pitch",
+    ),
     *("pixel_stride", "channel_stride"),
 )
 # The addresses of a row are these, and then one for each plane that it gathers.
@@ -67,18 +77,19 @@ class ProductKernel:
         vector = ir.VectorType(FLOAT, target.lanes)
         gathered, end = addresses + 8 * GATHERED, addresses + step["entries"] * 8
         weights, ahead = Variable(step["weights"]), Variable(gathered)
-        share = (end - gathered) / step["groups"]
+        last_ahead = gathered + step["prefetched"] * 8
+        share = (step["prefetched"] + step["groups"] - 1) / step["groups"] * 8
 
         def weight(index: int) -> Value:
             return (weights.value + 4 * index).load(FLOAT).spread(target.lanes)
 
-        def prefetch_next_tile(address: Value) -> None:
+        def prefetch_next_tile(address: Value, to_write: bool = False) -> None:
             for line in range(0, 3 * size, _CACHE_LINE):
-                (address + (vectors * size + line + size)).prefetch()
+                (address + ((vectors + 1) * size + line)).prefetch(to_write)
 
         with code.count(0, step["groups"]) as group:
             # No hardware prefetcher follows this many planes, so each group fetches its share.
-            stop = (ahead.value + share).at_most(end)
+            stop = (ahead.value + share).at_most(last_ahead)
             with code.repeat(lambda: ahead.value < stop):
                 prefetch_next_tile(ahead.value.load() + x)
                 ahead.value += 8
@@ -92,14 +103,16 @@ class ProductKernel:
                     for c, row in enumerate(sums):
                         factor = weight(k * self.group + c)
                         for total, source in zip(row, pixels, strict=True):
-                            total.value = multiply_add(target, self.bf16, source, factor, total.value)
+                            total.value = multiply_add(
+                                target, self.bf16, source, factor, total.value
+                            )
                 weights.value += 4 * self.group * UNROLL
 
             def planes(slot: int, count: int, pitch: Value = step["pitch"]) -> list[Value]:
                 first = addresses.item(slot) + x + group * count * pitch
                 result = [first + pitch * c for c in range(count)]
                 for address in result:
-                    prefetch_next_tile(address)
+                    prefetch_next_tile(address, to_write=slot in (OUT, OUT_BF16))
                 return result
 
             times = planes(TIMES, self.group, step["times_pitch"]) if self.times else []

@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from upscale.engines.base import Tile
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.kernels import BORDER, CopyKernel
-from upscale.engines.cpu.lowering import EdgeGain, Gain, Load, Store
-from upscale.engines.cpu.program import Program
+from upscale.engines.cpu.program import Port, Program
+from upscale.images.pixels import Pixels
 
 _LINE = 16  # floats in a cache line
+_BANDS_A_THREAD = 24
 _GUARD = 1  # a plane before the first, which holds its left border
 
 
@@ -20,15 +21,16 @@ class Layout:
     bands read go to a ring that holds several generations of them.
     """
 
-    def __init__(self, program: Program, tile: Tile, threads: int, band_rows: int) -> None:
+    def __init__(self, program: Program, tile: Tile, threads: int) -> None:
         self._program, self._tile = program, tile
         scale = program.network.inputs[0].scale
-        self._height, self._width = (side // scale for side in tile.inputs[0].shape[:2])
-        self.band_rows = band_rows
+        self._height, self.width = (side // scale for side in tile.inputs[0].shape[:2])
+        # Tall bands pass fewer rows between cores; short ones share the work more evenly.
+        self.band_rows = band_rows = min(max(self._height // (_BANDS_A_THREAD * threads), 2), 8)
         self.bands = -(-(tile.keep.bottom + int(program.lag.max())) // band_rows)
         self.threads = min(threads, self.bands)
         lanes = program.target.lanes
-        self._vectors = max(-(-self._width // lanes), 2)
+        self._vectors = max(-(-self.width // lanes), 2)
         # An odd number of lines spreads the planes over all the cache's sets.
         self._pitch = (-(-(self._vectors * lanes + BORDER) // _LINE) | 1) * _LINE
         self._carried = np.minimum(program.carried, band_rows)
@@ -49,28 +51,21 @@ class Layout:
         planes[: self._zeros] = 0
         planes[:, -BORDER:] = 0  # the next plane's left border, which no kernel writes
         program, pitch = self._program, 4 * self._pitch
-        rows = np.full(
-            (len(program.steps) + len(program.loads), self._height + 2 * BORDER),
-            planes.ctypes.data + _GUARD * pitch,
-        )
-        inside = rows[:, BORDER:-BORDER]
-        inside[: len(program.steps)] = planes.ctypes.data + self._row_planes() * pitch
+        steps = len(program.steps)
+        rows = np.full((2 * steps, self._height + 2 * BORDER), planes.ctypes.data + _GUARD * pitch)
+        own, callers = rows[:steps, BORDER:-BORDER], rows[steps:, BORDER:-BORDER]
+        own[:] = planes.ctypes.data + self._row_planes() * pitch
         records = self._records()
-        for index, step in enumerate(program.steps):
-            match step:
-                case Gain():
-                    planes[self._ring[index] :][: step.channels, :-BORDER] = self._tile.gains[
-                        step.name
-                    ][:, None]
-                case EdgeGain():
-                    self._fill_edge_gain(step, planes[self._ring[index] :][:2], inside[index])
-                case Load():
-                    table = inside[len(program.steps) + program.loads.index(step)]
-                    self._connect(step, records[index], table)
-                case Store():
-                    self._connect(step, records[index], inside[index])
-        table, dy, plane, dx = program.entries.T
-        entries = np.stack([table * rows.shape[1] + BORDER + dy, plane * pitch + 4 * dx], axis=1)
+        for index, step in program.gains:
+            planes[self._ring[index] :][: step.channels, :-BORDER] = self._tile.gains[step.name][
+                :, None
+            ]
+        self._fill_edge_gains(planes, own)
+        for port, array in zip(program.ports, [*self._tile.inputs, self._tile.out], strict=True):
+            self._connect(port, array, records, callers)
+        table, dy, plane, dx = program.entries
+        entries = np.empty((len(table), 2), np.int64)
+        entries[:, 0], entries[:, 1] = table * rows.shape[1] + BORDER + dy, plane * pitch + 4 * dx
         return {"records": records, "entries": entries, "rows": rows}
 
     def _row_planes(self) -> NDArray[np.int64]:
@@ -101,34 +96,38 @@ class Layout:
         first = np.clip((keep.left - left) // lanes, 0, self._vectors - 2)
         last = np.clip(-(-(keep.right + right) // lanes), first + 2, self._vectors)
         records["left"], records["right"] = first * lanes * 4, last * lanes * 4
-        records["width"], records["pitch"] = 4 * self._width, 4 * self._pitch
+        records["width"], records["pitch"] = 4 * self.width, 4 * self._pitch
         for name in ("source_pitch", "times_pitch"):
             records[name] *= 4 * self._pitch
         records["wait_bands"] = np.where(self._carried, self._slack, self.bands)
         return records
 
-    def _fill_edge_gain(
-        self, step: EdgeGain, planes: NDArray[np.float32], rows: NDArray[np.int64]
-    ) -> None:
-        """The first plane serves the inner rows, and the second the row at the edge."""
-        (vertical, horizontal), (row_gain, column_gain) = step.sides, step.gains
-        planes[0, :-BORDER] = 1
-        planes[0, 0 if horizontal < 0 else self._width - 1] = column_gain
-        planes[1] = planes[0] * row_gain
-        rows[0 if vertical < 0 else -1] += 4 * self._pitch
+    def _fill_edge_gains(self, planes: NDArray[np.float32], rows: NDArray[np.int64]) -> None:
+        """Each has one plane for the inner rows, and the next for the row at the edge."""
+        steps, sides, gains = self._program.edges
+        inner = self._ring[steps]
+        planes[inner, :-BORDER] = 1
+        planes[inner, np.where(sides[:, 1] < 0, 0, self.width - 1)] = gains[:, 1]
+        planes[inner + 1] = planes[inner] * gains[:, :1]
+        rows[steps, np.where(sides[:, 0] < 0, 0, -1)] += 4 * self._pitch
 
-    def _connect(self, step: Load | Store, record: np.void, rows: NDArray[np.int64]) -> None:
-        """Point a Load or Store at its phase of the caller's array."""
-        network, keep, inward = self._program.network, self._tile.keep, isinstance(step, Load)
-        if isinstance(step, Load):
-            array, scale = self._tile.inputs[step.index], network.inputs[step.index].scale
-        else:
-            array, scale = self._tile.out, network.scale
-        view = array[step.phase[0] :: scale, step.phase[1] :: scale]
-        row_stride, record["pixel_stride"], record["channel_stride"] = view.strides
-        kernel = CopyKernel(step.channels, view.dtype.name, inward, mean=view.shape[2] == 1)
-        record["kernel"] = address_of(kernel, self._program.target)
-        rows[:] = view.ctypes.data + np.arange(self._height) * row_stride
-        if not inward:  # the result holds the kept box alone
-            rows -= keep.top * row_stride + keep.left * view.strides[1]
-            record["left"], record["right"] = 4 * keep.left, 4 * keep.right
+    def _connect(
+        self, port: Port, array: Pixels, records: NDArray[np.void], rows: NDArray[np.int64]
+    ) -> None:
+        """Point the Loads or Stores of one of the caller's arrays at their phases of it."""
+        steps, (down, across, channel) = port.steps, array.strides
+        kernel = CopyKernel(
+            port.node.channels, array.dtype.name, port.inward, mean=array.shape[2] == 1
+        )
+        records["kernel"][steps] = address_of(kernel, self._program.target)
+        records["pixel_stride"][steps], records["channel_stride"][steps] = (
+            across * port.node.scale,
+            channel,
+        )
+        corners = port.phases
+        if not port.inward:  # the result holds the kept box alone
+            keep = self._tile.keep
+            corners = corners - (keep.top * port.node.scale, keep.left * port.node.scale)
+            records["left"][steps], records["right"][steps] = 4 * keep.left, 4 * keep.right
+        starts = array.ctypes.data + corners @ (down, across)
+        rows[steps] = starts[:, None] + np.arange(self._height) * (down * port.node.scale)

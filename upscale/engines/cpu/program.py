@@ -1,7 +1,9 @@
 """A network made ready for the kernels: all that does not depend on the size of a tile."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +13,7 @@ from upscale.engines.cpu.kernels import GATHERED, RECORD, UNROLL, ProductKernel
 from upscale.engines.cpu.lowering import GROUP, EdgeGain, Gain, Load, Product, Step, Store, lower
 from upscale.engines.cpu.target import Target
 from upscale.networks import Network
-from upscale.networks.operations import Weights
+from upscale.networks.operations import Node, Weights
 
 Table = NDArray[np.int64]
 RECORD_TYPE = np.dtype([(name, np.int64) for name in RECORD])
@@ -29,14 +31,31 @@ class Usage:
     bf16_planes: int = 0
 
 
+class Port(NamedTuple):
+    """The Loads of one input, or the Stores of the output."""
+
+    node: Node
+    inward: bool
+    steps: Table
+    phases: Table
+
+
 class Program:
-    """Each step owns the row table of its own index; a Load also reads one after all of those."""
+    """Of n steps, step i has row table i for its own rows, and n + i for those of the caller."""
 
     def __init__(self, network: Network, weights: Weights, target: Target, bf16: bool) -> None:
         self.network, self.target, self._bf16 = network, target, bf16
         self.steps = lower(network, weights)
         self._index = {step: index for index, step in enumerate(self.steps)}
-        self.loads = [step for step in self.steps if isinstance(step, Load)]
+        self.ports = [self._port(node, index) for index, node in enumerate(network.inputs)]
+        self.ports.append(self._port(network.output, None))
+        self.gains = [(i, step) for i, step in enumerate(self.steps) if isinstance(step, Gain)]
+        edges = [step for step in self.steps if isinstance(step, EdgeGain)]
+        self.edges = (
+            np.array([self._index[step] for step in edges], int),
+            np.reshape([step.sides for step in edges], (-1, 2)),
+            np.reshape([step.gains for step in edges], (-1, 2)),
+        )
         self._usage = self._trace_usage()
         usage = list(self._usage.values())
         self.lag, self.last_reader, self.carried, self.margin = (
@@ -54,12 +73,26 @@ class Program:
             self._prepare(step, record)
             for step, record in zip(self.steps, self.records, strict=True)
         ]
-        self.entries = np.array([entry for table in tables for entry in table])
+        self.entries = np.array([entry for table in tables for entry in table]).T.copy()
         self.records["entries"] = [len(table) for table in tables]
         self.records["first_entry"] = self.records["entries"].cumsum() - self.records["entries"]
         self.records["lag"], self.records["wait_step"] = self.lag, self.last_reader
         work = (self.records["entries"] * self.planes).cumsum()
         self.lifetime = (work[self.last_reader] - work) / work[-1]  # as a share of a band's time
+
+    def _port(self, node: Node, input_index: int | None) -> Port:
+        loads = [
+            step for step in self.steps if isinstance(step, Load) and step.index == input_index
+        ]
+        steps: Sequence[Load | Store] = loads or [
+            step for step in self.steps if isinstance(step, Store)
+        ]
+        return Port(
+            node,
+            bool(loads),
+            np.array([self._index[s] for s in steps]),
+            np.array([s.phase for s in steps]),
+        )
 
     def _in_bf16(self, step: Step) -> bool:
         """The picture itself, and the skip that blends it, stay exact: bf16 would band them."""
@@ -115,15 +148,20 @@ class Program:
             case Gain() | EdgeGain():
                 return []
             case Load():
-                return [*entries, (len(self.steps) + self.loads.index(step), 0, 0, 0)]
+                return [*entries, (len(self.steps) + own, 0, 0, 0)]
             case Store():
-                return [*entries, (self._index[step.source], 0, 0, 0)]
+                return [(len(self.steps) + own, 0, 0, 0)] * GATHERED + [
+                    (self._index[step.source], 0, 0, 0)
+                ]
         assert isinstance(step, Product)
         entries[2:] = [
             (self._index[operand or step], 0, 0, 0) for operand in (step.times, step.plus)
         ]
         bf16, matrices = self._in_bf16(step), []
-        for (source, dy, dx, channels), matrix in step.terms.items():
+        # Reads that differ only in dx share their cache lines. One of each comes first, to be prefetched.
+        leading = {read._replace(dx=0): read for read in step.terms}.values()
+        for read in dict.fromkeys([*leading, *step.terms]):
+            (source, dy, dx, channels), matrix = read, step.terms[read]
             planes = channels
             if bf16:
                 first = self._usage[source].fp32_planes
@@ -132,6 +170,8 @@ class Program:
                     matrix = np.pad(matrix, ((0, 0), (channels.start % 2, channels.stop % 2)))
             entries += [(self._index[source], dy, plane, dx) for plane in planes]
             matrices.append(matrix)
+            if len(matrices) == len(leading):
+                record["prefetched"] = len(entries) - GATHERED
         entries += [entries[-1]] * (-(len(entries) - GATHERED) % UNROLL)
         wide = (
             self.target.registers >= 32 and step.channels % (2 * GROUP) == 0 and not step.depthwise

@@ -15,7 +15,7 @@ from upscale.engines.cpu.target import Target
 
 # `progress` counts each band's finished steps. Its entries are a cache line apart.
 JOB = (
-    *("records", "steps", "entries", "rows", "bands", "band_rows", "threads"),
+    *("records", "steps", "entries", "rows", "band_rows", "threads"),
     *("progress", "cancelled", "sleep", "sleep_time"),
 )
 PROGRESS_STRIDE = 8
@@ -24,38 +24,38 @@ _SPINS = 20_000  # about the length of a step; longer than that, the other threa
 
 @dataclass(frozen=True)
 class Wavefront:
-    """`main(job, thread, addresses)`, where `addresses` is room for one row's table."""
+    """`main(job, first band, stop band, addresses)`; `addresses` is room for one row's table."""
 
     def emit(self, target: Target) -> str:
-        code = Code(3)
-        job, thread, addresses = code.fields(code.arguments[0], JOB), *code.arguments[1:]
+        code = Code(4)
+        job, (first, stop, addresses) = code.fields(code.arguments[0], JOB), code.arguments[1:]
 
         def progress(band: Value) -> Value:
             return job["progress"] + band * (8 * PROGRESS_STRIDE)
 
+        def wanted() -> Value:
+            return job["cancelled"].acquire().equals(0)
+
         def wait(band: Value, step: Value) -> None:
             spins = Variable(code.value(0))
-            with code.when(band > -1), code.repeat(lambda: progress(band).acquire() < step + 1):
+            with (
+                code.when(band > -1),
+                code.repeat(lambda: (progress(band).acquire() < step + 1) & wanted()),
+            ):
                 spins.value += 1
                 if target.triple.startswith("x86"):
                     code.intrinsic("llvm.x86.sse2.pause", ir.VoidType())
                 with code.when(spins.value > _SPINS):
                     job["sleep"].call(job["sleep_time"])
 
-        with (
-            code.count(thread, job["bands"], job["threads"]) as band,
-            code.count(0, job["steps"]) as index,
-        ):
+        with code.count(first, stop, job["threads"]) as band, code.count(0, job["steps"]) as index:
             record = job["records"] + index * (8 * len(RECORD))
             step = code.fields(record, RECORD)
             wait(band - 1, index)
             wait(band - step["wait_bands"], step["wait_step"])  # for the readers of rows it reuses
-            start = band * job["band_rows"] - step["lag"]
-            stop = (start + job["band_rows"]).at_most(step["bottom"])
-            with (
-                code.when(job["cancelled"].acquire().equals(0)),
-                code.count(start.at_least(step["top"]), stop) as y,
-            ):
+            top = band * job["band_rows"] - step["lag"]
+            bottom = (top + job["band_rows"]).at_most(step["bottom"])
+            with code.when(wanted()), code.count(top.at_least(step["top"]), bottom) as y:
                 entries = job["entries"] + step["first_entry"] * 16
                 with code.count(0, step["entries"]) as k:
                     row = job["rows"].item(entries.item(k * 2) + y)

@@ -1,0 +1,241 @@
+"""Time whole commands and the Python interface, and measure their memory. Linux and macOS.
+
+python benchmarks/commands.py [SECTION...]
+"""
+
+import io
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from upscale import Upscaler
+from upscale.engines.cpu.engine import CpuEngine
+from upscale.engines.cpu.layout import Layout
+from upscale.engines.cpu.program import Program
+from upscale.engines.cpu.target import host_target
+from upscale.images.description import FrameBands
+from upscale.images.inspect import inspect
+from upscale.images.read import read_frames
+from upscale.images.write import write_picture
+from upscale.jobs.request import Request, choose_models
+from upscale.networks import PRESETS
+from upscale.sizing import Target
+from upscale.tiling import Tiler
+from upscale.weights.manifest import BUNDLED
+from upscale.weights.models import find_model
+
+HERE = Path(__file__).resolve().parent
+SAMPLE = np.asarray(Image.open(HERE.parent / "samples" / "astronaut.png"))
+COMMAND = Path(sysconfig.get_path("scripts"), "upscale")
+# A small parent, since a child's peak memory starts from its parent's.
+WATCHER = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "
+    "'darwin' else 1024))"
+)
+
+
+def picture(width, height, offset=0):
+    """The sample, mirrored out to any size."""
+    return np.pad(SAMPLE, ((0, height), (0, width + 256), (0, 0)), "symmetric")[
+        :height, offset : offset + width
+    ].copy()
+
+
+def saved(name, pixels, **options):
+    Image.fromarray(pixels).save(name, **options)
+    return name
+
+
+def best(action, turns=3):
+    times = []
+    for _ in range(turns):
+        started = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def command(*args, turns=3, **options):
+    return best(
+        lambda: subprocess.run(
+            [COMMAND, *map(str, args)], check=True, capture_output=True, **options
+        ),
+        turns,
+    )
+
+
+def job(source, *args, model="scnet-t", **options):
+    return command(source, "-m", model, "--device", "cpu", "--overwrite", *args, **options)
+
+
+def start_up():
+    yield "`upscale --help`", f"{command('--help', turns=5):.2f} s"
+    yield "`upscale info`", f"{command('info', turns=5):.2f} s"
+    source = saved("small.png", picture(128, 128))
+    empty_cache = os.environ | {"XDG_CACHE_HOME": os.path.abspath("cache"), "HOME": os.getcwd()}
+    yield "128×128, the first run, which compiles", f"{job(source, turns=1, env=empty_cache):.2f} s"
+    yield "128×128", f"{job(source):.2f} s"
+
+
+def threads():
+    pixels, upscalers = (
+        picture(640, 360),
+        [Upscaler(device="cpu", threads=count) for count in (1, 2)],
+    )
+    one, two = np.min(
+        [[best(lambda u=u: u(pixels), 1) for u in upscalers] for _ in range(3)], axis=0
+    )
+    yield "Two threads against one, 640×360", f"{one / two:.2f}x"
+
+
+class WorkCounter(CpuEngine):
+    """Adds up the multiply-adds in each tile's plan, and computes nothing."""
+
+    done = needed = 0
+
+    def run(self, network, tile, advance):
+        program = Program(network, self._weights, host_target(), bf16=False)
+        layout = Layout(program, tile, 1)
+        steps = layout.place(np.empty(layout.floats, np.float32))["records"]
+        cost = steps["groups"] * steps["entries"]
+        self.done += cost @ (
+            (steps["bottom"] - steps["top"]) * (steps["right"] - steps["left"]) // 4
+        )
+        self.needed += cost.sum() * tile.keep.height * tile.keep.width
+        tile.out[:] = 0
+
+
+def overlap():
+    for model in PRESETS:
+        checkpoint = find_model(model).variants[4].load()
+        counter = WorkCounter(checkpoint.weights, 1, False)
+        list(
+            Tiler(checkpoint.architecture.network, checkpoint.weights, counter).bands(
+                picture(1920, 1080), np.uint8
+            )
+        )
+        yield (
+            f"Work spent on overlap, 1920×1080, {model}",
+            f"{counter.done / counter.needed - 1:.1%}",
+        )
+
+
+def plain_script():
+    source = saved("medium.png", picture(640, 360))
+    script = [
+        sys.executable,
+        HERE / "plain_pytorch.py",
+        BUNDLED / "scnet-t-x4.safetensors",
+        source,
+        "plain.png",
+    ]
+    theirs, ours = (
+        best(lambda: subprocess.run(script, check=True), 2),
+        job(source, "-o", "ours.png"),
+    )
+    results = [np.asarray(Image.open(name), int) for name in ("plain.png", "ours.png")]
+    if np.abs(results[0] - results[1]).mean() > 0.5:
+        sys.exit("the plain script's result differs from ours")
+    yield (
+        "640×360 against a plain PyTorch script",
+        f"{ours:.2f} s against {theirs:.2f} s: {theirs / ours:.1f}x",
+    )
+    sizes = [os.path.getsize(name) / 1e6 for name in ("ours.png", "plain.png")]
+    yield "Its PNG against Pillow's", "{:.1f} MB against {:.1f} MB".format(*sizes)
+
+
+def files():
+    pixels, request = picture(1280, 720), Request(Target(4), *choose_models("scnet-t", 4, None))
+    result = Upscaler(device="cpu")(pixels)
+    for source in map(Path, (saved("hd.png", pixels), saved("hd.jpg", pixels, quality=90))):
+
+        def read_and_write(source=source):
+            described = inspect(source)
+            list(read_frames(source, described))
+            write_picture(io.BytesIO(), request.outcome(described).picture, [FrameBands([result])])
+
+        whole = job(source, turns=2)
+        yield (
+            f"Reading and writing {source.suffix}, 1280×720",
+            f"{best(read_and_write) / whole:.0%} of {whole:.2f} s",
+        )
+
+
+def folder():
+    os.mkdir("many")
+    for index in range(1000):
+        saved(f"many/{index}.png", picture(128, 128, index % 256))
+    large, upscaler = picture(1280, 720), Upscaler(device="cpu")
+    rate, seconds = 1280 * 720 / best(lambda: upscaler(large), 2), job("many", turns=1)
+    yield (
+        "1,000 pictures of 128×128",
+        f"{seconds:.0f} s: {1000 * 128 * 128 / seconds / rate:.0%} of the large-picture rate",
+    )
+    small = picture(128, 128)
+    yield (
+        "`Upscaler` in a loop, 128×128",
+        f"{128 * 128 / best(lambda: upscaler(small), 20) / rate:.0%} of the large-picture rate",
+    )
+
+
+def other_paths():
+    pixels = picture(640, 360)
+    cut_out = np.dstack([pixels, np.where(pixels[..., 0] > 100, 255, 0).astype(np.uint8)])
+    frames = [Image.fromarray(picture(160, 90, offset)) for offset in range(16)]
+    for name in ("moving.gif", "moving.webp"):
+        frames[0].save(name, save_all=True, append_images=frames[1:], duration=50)
+    plain = saved("plain.png", pixels)
+    cases = {
+        "RGB": [plain],
+        "with alpha": [saved("alpha.png", cut_out)],
+        "grey": [saved("grey.png", pixels[..., 1])],
+        "16-bit grey": [saved("deep.png", pixels[..., 1].astype(np.uint16) * 257)],
+        "`-s 1.5`": [plain, "-s", 1.5],
+        "`-s 6`": [plain, "-s", 6],
+        "as 16 frames of a GIF": ["moving.gif"],
+        "as 16 frames of a WebP": ["moving.webp"],
+    }
+    for name, args in cases.items():
+        yield f"640×360 {name}", f"{job(*args, turns=2):.2f} s"
+
+
+def memory():
+    large = saved("large.png", picture(4000, 3000), compress_level=1)
+    tenth = job(saved("tenth.png", picture(1265, 949)), turns=1)
+    for model, kind in [
+        ("scnet-t", "png"),
+        ("scnet-t", "tiff"),
+        ("scnet-t", "jpeg"),
+        *((m, "png") for m in list(PRESETS)[1:]),
+    ]:
+        args = [COMMAND, large, "-m", model, "--device", "cpu", "--format", kind, "--quiet"]
+        started = time.perf_counter()
+        peak = int(subprocess.check_output([sys.executable, "-c", WATCHER, *args]))
+        seconds = time.perf_counter() - started
+        yield f"4000×3000 to {kind}, {model}", f"{peak / 1e9:.2f} GB, {seconds:.0f} s"
+        if (model, kind) == ("scnet-t", "png"):
+            yield "Ten times the pixels", f"{seconds / tenth:.1f} times the time"
+
+
+SECTIONS = {
+    s.__name__: s
+    for s in (start_up, threads, overlap, plain_script, files, folder, other_paths, memory)
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - SECTIONS.keys():
+        sys.exit(f"no section is named {min(unknown)}; use {', '.join(SECTIONS)}")
+    print("| What | Measured |\n| --- | --- |")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        for section in sys.argv[1:] or SECTIONS:
+            for what, measured in SECTIONS[section]():
+                print(f"| {what} | {measured} |", flush=True)
