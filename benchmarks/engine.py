@@ -124,8 +124,8 @@ def main():
                 theirs = " | ".join(
                     f"{times[name] * 1e3:,.0f}" if name in times else "-" for name in RIVALS
                 )
-                row = f"{model} x{scale} | {width}×{height} | {ours * 1e3:,.0f} | {gflops:.0f} | {theirs}"
-                print(f"| {row} | {leads[-1]:.2f}x |", flush=True)
+                row = f"{model} x{scale} | {width}×{height} | {ours * 1e3:,.0f} | {gflops:.0f}"
+                print(f"| {row} | {theirs} | {leads[-1]:.2f}x |", flush=True)
     print(
         f"\nLead over the fastest rival: geometric mean {geometric_mean(leads):.2f}x, least "
         f"{min(leads):.2f}x"

@@ -36,7 +36,7 @@ def with_onnx_runtime(model, picture, threads, precision):
 
 
 def with_pytorch(model, picture, threads, precision):
-    """Eager and channels last, with the export's own operations, so the shift is a depthwise 3×3."""
+    """Eager and channels last, on the export's operations: the shift is a depthwise 3×3."""
     torch.set_num_threads(threads)
     constants = {
         t.name: torch.tensor(onnx.numpy_helper.to_array(t)) for t in model.graph.initializer

@@ -9,7 +9,6 @@ import argparse
 import json
 import math
 import multiprocessing
-import shutil
 import time
 import zlib
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
@@ -20,10 +19,11 @@ from typing import Any, NamedTuple
 
 import torch
 
+from upscale.atomic import atomic_file
 from upscale.engines.devices import resolve_device
 from upscale.networks import PRESETS, Architecture
 from upscale.resources import usable_cores
-from upscale.scoring.datasets import find_dataset
+from upscale.scoring.datasets import Dataset, find_dataset
 from upscale.scoring.score import model_method, score
 from upscale.training.loop import Run
 from upscale.training.pairs import TilePool
@@ -130,6 +130,11 @@ def main() -> None:
     seconds_per_share = 60 * args.minutes / sum(stage.share for stage in stages)
     deadline = time.time() + 60 * args.pause_after
     waiting = [stage for stage in stages if not record_path(args, stage.name).exists()]
+    print(
+        f"{len(stages) - len(waiting)} of {len(stages)} stages are finished in {args.work}",
+        flush=True,
+    )
+    datasets = [] if args.no_bundle else [find_dataset(name) for name in SCORED_ON]
     running: dict[Future[None], Stage] = {}
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn")) as pool:
         while running or (waiting and time.time() < deadline):
@@ -144,8 +149,10 @@ def main() -> None:
                 future.result()
                 del running[future]
     for stage in stages:
-        if not (stage.direct or args.no_bundle) and record_path(args, stage.name).exists():
-            bundle_if_better(stage, args)
+        if not record_path(args, stage.name).exists():
+            print(f"{stage.name} is not finished; run this again to go on")
+        elif datasets and not stage.direct:
+            bundle_if_better(stage, datasets, args)
 
 
 def weights_path(args: argparse.Namespace, name: str) -> Path:
@@ -209,11 +216,12 @@ def train(stage: Stage, seconds: float, deadline: float, args: argparse.Namespac
             "validation_psnr": round(done.psnr or 0, 4),
             "runs": [*history, summary],
         }
-        record_path(args, stage.name).write_text(json.dumps(record))
+        with atomic_file(record_path(args, stage.name)) as file:
+            file.write(json.dumps(record).encode())
         print(f"{summary}: {done.psnr:.3f} dB", flush=True)
 
 
-def bundle_if_better(stage: Stage, args: argparse.Namespace) -> None:
+def bundle_if_better(stage: Stage, datasets: list[Dataset], args: argparse.Namespace) -> None:
     """The validation tiles decide. The benchmark sets only report."""
     path, training = (
         weights_path(args, stage.name),
@@ -223,14 +231,15 @@ def bundle_if_better(stage: Stage, args: argparse.Namespace) -> None:
     if old and old.training["validation_psnr"] >= training["validation_psnr"]:
         return
     method = model_method(Upscaler(path, precision="fp32"))
-    rows = {name: score(find_dataset(name), [method])[0] for name in SCORED_ON}
+    rows = {dataset.name: score(dataset, [method])[0] for dataset in datasets}
     scores = {
         name: {"psnr": round(row.psnr, 3), "ssim": round(row.ssim, 4)} for name, row in rows.items()
     }
     entry = replace(
         entry_for(stage.model, path, stage.architecture), scores=scores, training=training
     )
-    shutil.copyfile(path, BUNDLED / entry.file)
+    with atomic_file(BUNDLED / entry.file) as file:
+        file.write(path.read_bytes())
     manifest = read_manifest(MANIFEST)
     order = [*PRESETS, "scnet-photo"]
     entries = sorted(

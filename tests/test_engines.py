@@ -248,3 +248,12 @@ def test_affinity_is_respected():
         assert usable_cores() == 1
     finally:
         os.sched_setaffinity(0, before)
+
+
+def test_an_overflow_of_fp16_is_computed_again_in_fp32():
+    architecture, picture = SCNet(2, 16, 1), noise(6, 6)
+    weights = random_weights(architecture)
+    weights["conv_hr.weight"] *= 1e6
+    weights["conv_last.weight"] /= 1e6
+    result = run(architecture, weights, TorchEngine(weights, "cpu", "fp16"), picture)
+    assert difference(result, reference(architecture, weights, picture)).max() < 1e-5

@@ -216,3 +216,12 @@ def test_a_full_disk_ends_the_run_and_leaves_nothing_partial(monkeypatch):
     with pytest.raises(UpscaleError, match="the disk is full"):
         list(Runner(request, jobs, "cpu", 1).run(lambda job, share: None))
     assert (len(attempts), files_in("dir_x2")) == (1, {})
+
+
+def test_resume_does_not_take_one_pictures_result_for_anothers():
+    save("dir/a.gif", PHOTO)
+    upscale("dir", *QUICK)
+    os.utime(save("dir/a.png", PHOTO[::-1]), (1, 1))
+    upscale("dir", *QUICK, "--resume")
+    upscale("dir", *QUICK, "--out", "fresh")
+    assert files_in("dir_x2") == files_in("fresh")

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import pyvips
-from PIL import Image, ImageCms, ImageOps, PngImagePlugin
+from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 from support import PHOTO, difference, reduced, save, upscale
 
@@ -149,3 +149,47 @@ def test_a_profile_that_cannot_be_kept_is_applied(name, mode, output):
     assert "icc_profile" not in Image.open(output).info
     assert difference(reduced(np.asarray(Image.open(output)), 2), expected).mean() < 1
     assert difference(np.asarray(Image.open("a.jpg").convert("RGB")), expected).mean() > 2
+
+
+@pytest.mark.parametrize("extension", HOLDERS)
+def test_text_outside_ascii_survives(extension):
+    exif = Image.Exif()
+    exif[Base.Copyright] = "© José".encode()
+    upscale(save("a.jpg", PHOTO, exif=exif), *EXACT, "-o", f"b.{extension}")
+    assert "© José".encode() in Path(f"b.{extension}").read_bytes()
+
+
+def test_a_maker_note_stays_where_its_inner_offsets_point():
+    exif = Image.Exif()
+    exif.update(
+        {Base.Orientation: 3, Base.Make: "Acme", IFD.Exif: {Base.MakerNote: b"the note itself"}}
+    )
+    upscale(save("a.jpg", PHOTO, exif=exif), *EXACT, "-o", "b.jpg")
+    before, after = (Image.open(name).info["exif"] for name in ("a.jpg", "b.jpg"))
+    assert before.index(b"the note itself") == after.index(b"the note itself")
+    assert Image.open("b.jpg").getexif().get_ifd(IFD.Exif)[Base.MakerNote] == b"the note itself"
+    assert Image.open("b.jpg").info["jfif_unit"] == 0  # and no DPI is made up
+
+
+def test_a_jpegs_caption_and_comment_are_kept():
+    caption = b"\x1c\x02\x78\x00\x05Hello"
+    segment = b"Photoshop 3.0\x008BIM\x04\x04\0\0" + struct.pack(">I", len(caption)) + caption
+    save(
+        "a.jpg",
+        PHOTO,
+        comment="note",
+        extra=b"\xff\xed" + struct.pack(">H", len(segment) + 2) + segment,
+    )
+    upscale("a.jpg", *EXACT, "-o", "b.jpg")
+    assert IptcImagePlugin.getiptcinfo(Image.open("b.jpg")) == IptcImagePlugin.getiptcinfo(
+        Image.open("a.jpg")
+    )
+    assert (b"Hello" in Path("b.jpg").read_bytes(), Image.open("b.jpg").info["comment"]) == (
+        True,
+        b"note",
+    )
+
+
+def test_a_profile_for_another_colour_space_is_ignored():
+    upscale(save("grey.png", PHOTO[..., 0], icc_profile=profile("p3")), *EXACT, "-o", "b.bmp")
+    assert np.array_equal(np.asarray(Image.open("b.bmp"))[::2, ::2], PHOTO[..., 0])

@@ -110,7 +110,9 @@ def test_grey_and_sixteen_bits_come_through_exactly():
         "in/float.tif", expected.setdefault("float.tif", PHOTO / np.float32(255)), photometric="rgb"
     )
     save("in/grey.png", expected.setdefault("grey.png", PHOTO[..., 0]))
+    Path("in/ten.pgm").write_bytes(b"P5 2 1 1023 \0\0\3\xff")
     upscale("in", *EXACT)
+    assert Path("in_x2/ten.pgm").read_bytes().endswith(bytes(4) + b"\xff" * 4)
     for name, pixels in expected.items():
         result = load(f"in_x2/{name}")
         assert result.dtype == pixels.dtype
@@ -333,3 +335,45 @@ def test_a_lossy_file_gets_the_photo_model_unless_one_is_named():
     save("in/d.webp", PHOTO, lossless=True)
     assert [row["model"] for row in rows("in", "--dry-run")] == ["scnet-photo", "scnet-t"] * 2
     assert {row["model"] for row in rows("in", "--dry-run", "-m", "scffn")} == {"scffn"}
+
+
+def test_less_common_tiffs_come_out_right():
+    Path("in").mkdir()
+    planes = PHOTO.transpose(2, 0, 1)
+    tifffile.imwrite(
+        "in/planar.tif", planes, photometric="rgb", planarconfig="separate", tile=(16, 16)
+    )
+    tifffile.imwrite("in/big.tif", PHOTO, photometric="rgb", bigtiff=True, byteorder=">")
+    tifffile.imwrite(
+        "in/lzma.tif", PHOTO.astype(np.uint16) * 257, photometric="rgb", compression="lzma"
+    )
+    tifffile.imwrite("in/double.tif", PHOTO / 255, photometric="rgb")
+    tifffile.imwrite("in/spare.tif", RGBA, photometric="rgb", extrasamples=["unspecified"])
+    Image.fromarray(PHOTO).convert("YCbCr").save("in/ycbcr.tif", compression="tiff_lzw")
+    assert "spare.tif: its channels beyond" in upscale("in", *EXACT, "--format", "bmp").stderr
+    for source in Path("in").iterdir():
+        gap = difference(decoded(f"in_x2/{source.stem}.bmp"), doubled(PHOTO))
+        assert gap.max() <= (3 if source.stem == "ycbcr" else 0), source
+
+
+def test_a_half_clear_frame_over_an_opaque_one_is_opaque():
+    red, blue = (
+        Image.new("RGBA", (8, 8), colour) for colour in ((255, 0, 0, 255), (0, 0, 255, 128))
+    )
+    red.save("a.png", save_all=True, append_images=[blue], blend=1, duration=50)
+    upscale("a.png", *EXACT, "-o", "b.png")
+    assert timeline("b.png")[0][1][0][0, 0].tolist() == [127, 0, 128, 255]
+
+
+def test_cuts_that_decoders_overlook_are_errors():
+    frames = [Image.fromarray(PHOTO), Image.fromarray(PHOTO[::-1])]
+    frames[0].save("a.gif", save_all=True, append_images=frames[1:], duration=50)
+    data = Path("a.gif").read_bytes()
+    Path("a.gif").write_bytes(data[: data.rindex(b"!\xf9\x04")])  # between two frames
+    tifffile.imwrite("a.tif", SAMPLE, photometric="rgb", tile=(64, 64))
+    Path("a.tif").write_bytes(Path("a.tif").read_bytes()[:100_000])
+    Image.fromarray(SAMPLE).convert("CMYK").save("a.jpg")
+    Path("a.jpg").write_bytes(Path("a.jpg").read_bytes()[:10_000] + b"\xff\xd9")
+    assert all(
+        "ends early" in row["error"] for row in rows("a.gif", "a.tif", "a.jpg", *EXACT, status=1)
+    )

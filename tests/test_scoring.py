@@ -85,12 +85,14 @@ def test_bicubic_scores_match_the_known_rows(monkeypatch):
     ]
 
 
-def test_the_table_has_bicubic_the_published_figure_and_the_protocol(mine, monkeypatch):
-    shutil.copytree(mine, "sets/set5/HR")
+def test_the_table_has_bicubic_the_published_figure_and_the_protocol(monkeypatch):
+    for index in range(5):
+        save(f"sets/set5/HR/{index}.png", TRUTHS["face"])
     monkeypatch.setenv("UPSCALE_DATASETS", "sets")
     table = upscale("score", "--dataset", "Set5", "-m", "scffn").stdout
     assert all(words in table for words in ("bicubic", "32.18 / 0.8950", "Y channel", "fp32"))
-    assert "32.18" not in upscale("score", "--dataset", mine, "-m", "scffn").stdout
+    Path("sets/set5/HR/0.png").unlink()
+    assert "32.18" not in upscale("score", "--dataset", "Set5", "-m", "scffn").stdout
 
 
 def test_scores_are_the_mean_over_pictures_of_the_real_results(mine):
@@ -148,6 +150,12 @@ def test_another_tools_results_are_scored_and_checked(mine):
     )
     Path("theirs/face_x4_net.png").unlink()
     assert "no result for face" in error("score", "-d", mine, "--results", "theirs")
+
+
+def test_one_result_cannot_stand_for_two_pictures():
+    for name in ("truth/img.png", "truth/img_2.png", "theirs/img_2.png"):
+        save(name, TRUTHS["=suit"])
+    assert "both img and img_2" in error("score", "-d", "truth", "--results", "theirs")
 
 
 def test_a_named_set_is_downloaded_once_and_never_extracted(mine, hub):

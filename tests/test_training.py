@@ -215,10 +215,16 @@ def test_a_large_folder_flows_through_a_bounded_pool(pictures):
 def test_the_family_script_pauses_and_goes_on(pictures):
     save("held/a.png", SAMPLE[::-1])
     script = [sys.executable, ROOT / "scripts/train_family.py", pictures, "held", "--no-bundle"]
-    script += ["--only", "scnet-t-x2", "--improve", "--minutes", "0.02"]
-    subprocess.run([*script, "--pause-after", "0.001"], check=True)
+    script += ["--only", "scnet-t-x2", "--improve"]
+    subprocess.run([*script, "--minutes", "10", "--pause-after", "0.001"], check=True)
     assert not Path("runs/scnet-t-x2.safetensors").exists()
-    steps = read_state(Path("runs/scnet-t-x2.safetensors.state")).progress.steps
-    subprocess.run(script, check=True)
-    assert read_state(Path("runs/scnet-t-x2.safetensors.state")).progress.steps > steps
+    paused = read_state(Path("runs/scnet-t-x2.safetensors.state")).progress
+    subprocess.run([*script, "--minutes", str((paused.seconds + 0.001) / 60)], check=True)
+    assert read_state(Path("runs/scnet-t-x2.safetensors.state")).progress.steps == paused.steps + 1
     assert read_checkpoint(Path("runs/scnet-t-x2.safetensors")).architecture == SCNet(2)
+
+
+def test_a_flat_held_out_picture_is_no_sign_of_divergence(pictures):
+    save("sky/a.png", np.full((64, 64, 3), 200, np.uint8))
+    upscale("train", pictures, *TINY, "--steps", 60, "--validation", "sky", "-o", "my.safetensors")
+    assert read_checkpoint(Path("my.safetensors")).architecture == SCNet(2, 16, 1)

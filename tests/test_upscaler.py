@@ -1,5 +1,7 @@
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -199,3 +201,15 @@ def test_it_works_after_a_fork():
     results = context.Queue()
     context.Process(target=lambda: results.put(X2(PHOTO)), daemon=True).start()
     assert np.array_equal(results.get(timeout=60), expected)
+
+
+def test_it_works_in_a_thread_that_outlives_the_main_one():
+    program = """
+import threading, numpy
+from upscale import Upscaler
+def work():
+    threading.main_thread().join()
+    print(Upscaler(device="cpu", threads=2)(numpy.zeros((20, 20))).shape)
+threading.Thread(target=work).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(80, 80)\n"

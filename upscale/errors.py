@@ -25,7 +25,5 @@ def explain(error: BaseException) -> str:
         return "out of memory; try a smaller --tile or scale"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return (
-        "; ".join(line.strip() for line in str(error).splitlines() if line.strip())
-        or type(error).__name__
-    )
+    lines = dict.fromkeys(filter(None, map(str.strip, str(error).splitlines())))
+    return "; ".join(list(lines)[:2]) or type(error).__name__

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from upscale.errors import UsageError
 
+DEFAULT_MEGAPIXELS = 300  # the largest input, unless users raise it
 _CGROUP = Path("/sys/fs/cgroup")
 _MOST_THREADS = 1024
 

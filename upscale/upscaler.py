@@ -24,6 +24,8 @@ from upscale.weights.models import Model, default_hub, find_model
 
 Picture = TypeVar("Picture", Image.Image, Pixels)
 
+_OVERSHOOT = 0.5  # a filter may leave floats this far outside 0..1; more means another scale
+
 
 class Upscaler:
     """Enlarges Pillow images and H×W[×C] arrays of uint8, uint16, or floats in 0..1.
@@ -61,8 +63,10 @@ class Upscaler:
             "precision": precision,
             "tile": tile,
             "threads": threads,
+            "ensemble": ensemble,
+            "wrap": wrap,
+            "hub": hub,
         }
-        self._options |= {"ensemble": ensemble, "wrap": wrap, "hub": hub}
         self._tilers: dict[tuple[int, str], Tiler] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -178,7 +182,7 @@ def _checked(pixels: object) -> Pixels:
     if pixels.ndim not in (2, 3) or not pixels.size or np.atleast_3d(pixels).shape[2] > 4:
         raise UsageError(f"a picture is H×W, or H×W×C with 1 to 4 channels, not {pixels.shape}")
     if pixels.dtype.kind == "f":
-        check_float_range(pixels)
+        check_float_range(pixels, _OVERSHOOT)
         return np.atleast_3d(pixels).astype(np.float32, copy=False)
     if pixels.dtype.name not in ("uint8", "uint16"):
         raise UsageError(f"pixels are uint8, uint16 or floats, not {pixels.dtype}")

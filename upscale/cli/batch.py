@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from upscale.cli import options
 from upscale.errors import UsageError
+from upscale.resources import DEFAULT_MEGAPIXELS
 
 EXAMPLES = [
     "upscale photo.png -s 4 -m scnet-l",
@@ -117,7 +118,7 @@ def batch(
             help="Refuse larger inputs.",
             rich_help_panel=_FILES,
         ),
-    ] = 300,
+    ] = DEFAULT_MEGAPIXELS,
     format_name: Annotated[
         str | None,
         Option(
@@ -229,8 +230,8 @@ def batch(
 def _check_streams(inputs: list[Path], from_stream: bool, to_stream: bool, as_json: bool) -> None:
     if len(inputs) > 1 or (not from_stream and inputs[0].is_dir()):
         raise UsageError("- stands for a single picture; give one input")
-    if from_stream and sys.stdin.isatty():
-        raise UsageError("standard input is a terminal; pipe a picture in, or name a file")
+    if from_stream and (not sys.stdin or sys.stdin.isatty()):
+        raise UsageError("nothing is piped to standard input; pipe a picture in, or name a file")
     if to_stream and (as_json or sys.stdout.isatty()):
         problem = "--json needs standard output too" if as_json else "standard output is a terminal"
         raise UsageError(f"{problem}; write the picture to a file with --out")

@@ -72,6 +72,8 @@ def positive(value: float | None) -> float | None:
 def whole_numbers(text: str, form: str) -> list[int]:
     """The numbers in an option such as 1280x720, whose `form` names them."""
     parts = re.split(r"\s*[x×,]\s*", text.strip().lower())
-    if len(parts) != len(re.split("[x,]", form)) or not all(part.isdecimal() for part in parts):
+    if len(parts) != len(re.split("[x,]", form)) or not all(
+        re.fullmatch(r"\d{1,9}", part) for part in parts
+    ):
         raise BadParameter(f"'{text}' is not of the form {form}")
     return [int(part) for part in parts]

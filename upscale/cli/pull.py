@@ -24,8 +24,9 @@ def pull(
 
     manifest = manifest_of(hub, refresh=True)
     for name in [*(names or []), *(models or [])] or manifest.models:
-        path = fetch(HubFile.parse(name), refresh=True) if name.startswith(SCHEME) else name
+        if name.startswith(SCHEME):
+            report(f"{name}  {fetch(HubFile.parse(name), refresh=True)}")
+            continue
         model = find_model(name, hub=hub)
         for scale, variant in model.variants.items():
-            variant.load()
-            report(f"{model.name} x{scale}  {locate(variant.entry) if variant.entry else path}")
+            report(f"{model.name} x{scale}  {locate(variant.entry) if variant.entry else name}")

@@ -22,6 +22,9 @@ def push(
         Argument(metavar="[MODEL]...", help="Default: every model in the package."),
     ] = None,
     models: options.Models = None,
+    scale: Annotated[
+        int | None, Option("--scale", "-s", metavar="N", help="For a .pth that could be x2 or x3.")
+    ] = None,
     public: Annotated[
         bool, Option("--public", help="Make a new repository public; otherwise it is private.")
     ] = False,
@@ -32,7 +35,8 @@ def push(
     from upscale.weights.models import find_model
 
     found = [
-        find_model(name) for name in [*(names or []), *(models or [])] or own_manifest().models
+        find_model(name, scale)
+        for name in [*(names or []), *(models or [])] or own_manifest().models
     ]
     manifest = publish.push(repository, found, public)
     report(

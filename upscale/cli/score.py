@@ -98,10 +98,8 @@ def score(
             methods.append(
                 scoring.model_method(Upscaler(model, scale, ensemble=plus, **engine), "+" * plus)
             )
-    for scale in {method.scale for method in methods} - {
-        m.scale for m in methods if m.name == "bicubic"
-    }:
-        methods.append(scoring.bicubic_method(scale))
+    if "bicubic" not in map(str.lower, models or []):
+        methods += map(scoring.bicubic_method, {method.scale for method in methods})
     methods.sort(key=lambda method: method.scale)
 
     found = [find_dataset(word) for word in dict.fromkeys(datasets)]
@@ -119,17 +117,19 @@ def score(
         _print_csv(_flat(rows))
     else:
         _print_table(_flat(rows), per_image)
-        inputs = f"MATLAB bicubic inputs{f' saved as JPEG {jpeg}, 4:2:0' if jpeg else ''}"
         report("")
-        report(f"Protocol: Y channel of 8-bit results, less a border of the scale; {precision};")
-        report(f"{inputs}. Published figures are for the authors' weights.")
+        report(f"Protocol: Y channel of 8-bit results, less a border of the scale; {precision}.")
+        saved = f", saved as JPEG {jpeg} with 4:2:0" if jpeg else ""
+        report(f"Inputs: MATLAB bicubic, or the set's own{saved}.")
+        report("Published figures are for the authors' weights, not ours.")
 
 
 def _row(score: "Score", per_image: bool, jpeg: int | None) -> dict[str, Any]:
-    from upscale.scoring.published import PUBLISHED
+    from upscale.scoring.published import PICTURES, PUBLISHED
 
     key = score.method.name, score.method.scale, score.dataset.name
-    published = PUBLISHED.get(key) if score.dataset.standard and not jpeg else None
+    whole_set = score.dataset.standard and len(score.images) == PICTURES[score.dataset.name]
+    published = PUBLISHED.get(key) if whole_set and not jpeg else None
     row: dict[str, Any] = dict(zip(("model", "scale", "dataset"), key, strict=True))
     row |= {"psnr": score.psnr, "ssim": score.ssim, "images": len(score.images), "jpeg": jpeg}
     row |= {

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from upscale.weights.checkpoint import Checkpoint
 
 EXAMPLES = [
-    "upscale train pictures/ --init scnet-t -s 4 --minutes 20 --out my.safetensors",
+    "upscale train pictures/ --init scnet-t --minutes 20 -o my.safetensors",
     "upscale train pictures/ --out my.safetensors --resume",
 ]
 _NETWORK, _RUN = "Network", "Run"
@@ -141,7 +141,7 @@ def train(
         Option(
             min=4,
             metavar="N",
-            help="Side of an input patch. Default: 22, or 44 on a GPU.",
+            help="Side of an input patch. Default: 22, or 44 on a GPU; at most 192 / scale - 4.",
             rich_help_panel=_RUN,
         ),
     ] = None,
@@ -224,6 +224,8 @@ def _start(
                 f"{state_path(out)} holds an earlier run; "
                 "use --resume to go on, or --overwrite to start again"
             )
+    if resume and not out.exists():
+        report_warning(f"there is no {state_path(out)} to resume, so this run starts afresh")
     if not init:
         return None
     found = find_model(init, scale, default_hub())
@@ -259,6 +261,8 @@ def _architecture(
 
 
 def _follow(run: "Run") -> None:
+    from upscale.engines.torch_engine import is_out_of_memory
+
     shown_share, shown_psnr = 0.0, run.progress.psnr
 
     def show(progress: "Progress") -> None:
@@ -273,6 +277,11 @@ def _follow(run: "Run") -> None:
         shown_share, shown_psnr = share, progress.psnr
 
     with progress_bar(1) as bar:
-        run.train(show)
+        try:
+            run.train(show)
+        except (RuntimeError, MemoryError) as error:
+            if isinstance(error, MemoryError) or is_out_of_memory(error):
+                raise UpscaleError("out of memory; try a smaller --batch or --patch") from error
+            raise
     done = run.progress
     report(f"{run.out}  {done.steps} steps  {done.seconds:.0f} s  held-out PSNR {done.psnr:.2f} dB")

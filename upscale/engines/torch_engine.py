@@ -1,6 +1,10 @@
 """Runs tiles through torch. The code is the same for every device, the CPU included."""
 
 import math
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +20,8 @@ from upscale.resources import usable_memory
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MAPS_ALIVE = 4  # of the largest size, at the peak of a pass
+_MOST_VALUES = 2**30  # in one map; some CUDA kernels count them in 32 bits
+_SETTINGS_LOCK = threading.Lock()
 _LARGEST_SIDE = 1024  # larger tiles gain nothing, and delay the encoder's start
 
 
@@ -33,6 +39,23 @@ def require_device(name: str) -> None:
         )
 
 
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA has a class for this; the other devices say it in words."""
+    return "out of memory" in str(error) or "can't allocate memory" in str(error)
+
+
+@contextmanager
+def _true_fp32() -> Iterator[None]:
+    """cuDNN would compute in TF32. The setting belongs to the whole process."""
+    cudnn: Any = torch.backends.cudnn
+    with _SETTINGS_LOCK:
+        before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
+        try:
+            yield
+        finally:
+            cudnn.conv.fp32_precision = before
+
+
 class TorchEngine:
     frees_the_cpu = True
 
@@ -43,39 +66,36 @@ class TorchEngine:
         }
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
-        free = (
-            torch.cuda.mem_get_info(self._device)[0]
-            if self._device.type == "cuda"
-            else usable_memory()
-        )
-        largest = max(node.channels * node.scale**2 for node in network.nodes) * self._type.itemsize
-        side = math.isqrt(free // 2 // (largest * _MAPS_ALIVE)) - 2 * network.reach
-        side = min(max(side, 32), _LARGEST_SIDE)
+        values = min(self._free_bytes() // 2 // (4 * _MAPS_ALIVE), _MOST_VALUES)
+        widest = max(node.channels * node.scale**2 for node in network.nodes)
+        side = min(max(math.isqrt(values // widest) - 2 * network.reach, 32), _LARGEST_SIDE)
         return side, side
 
     def run(self, network: Network, tile: Tile, advance: Advance) -> None:
-        half = self._type != torch.float32
         try:
-            # Autocast leaves the global skip in fp32. cuDNN would turn fp32 itself into TF32.
-            with (
-                torch.inference_mode(),
-                torch.autocast(self._device.type, self._type if half else None, enabled=half),
-                torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-            ):
-                gains = {
-                    name: torch.tensor(gain, device=self._device)
-                    for name, gain in tile.gains.items()
-                }
-                result = evaluate(
-                    network, self._weights, *map(self._upload, tile.inputs), gains=gains
-                )
-                self._download(tile.keep.of(result[0], network.scale), tile.out)
+            with torch.inference_mode():
+                result = self._evaluate(network, tile, self._type)
+                if self._type == torch.float16 and not result.isfinite().all():
+                    result = self._evaluate(network, tile, torch.float32)  # fp16 overflowed
+                self._download(result, tile.out)
         except RuntimeError as error:
-            # Only CUDA has a class for this; the other devices say it in words.
-            if "out of memory" in str(error) or "can't allocate memory" in str(error):
+            if is_out_of_memory(error):
                 raise TileTooLargeError from error
             raise
         advance(1)
+
+    def _evaluate(self, network: Network, tile: Tile, dtype: torch.dtype) -> Tensor:
+        gains = {name: torch.tensor(gain, device=self._device) for name, gain in tile.gains.items()}
+        with _true_fp32() if dtype == torch.float32 else torch.autocast(self._device.type, dtype):
+            result = evaluate(network, self._weights, *map(self._upload, tile.inputs), gains=gains)
+        kept: Tensor = tile.keep.of(result[0], network.scale)
+        return kept
+
+    def _free_bytes(self) -> int:
+        if (device := self._device).type != "cuda":
+            return usable_memory()
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + reusable
 
     def _upload(self, pixels: Pixels) -> Tensor:
         # Bytes travel as they are; torch has almost no operations for uint16.

@@ -41,7 +41,8 @@ def _apply(
         case Enlarge():
             return _enlarge(node, x)
         case Add():
-            return x + sources[1]
+            # Under autocast, this keeps the residual stream in fp32.
+            return x.to(torch.promote_types(x.dtype, torch.float32)) + sources[1]
         case Multiply():
             return x * sources[1]
         case Offset():

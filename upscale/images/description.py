@@ -1,14 +1,16 @@
 """What is known of a picture file without its pixels."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL.ExifTags import Base
 
+from upscale.images.exif import Exif
 from upscale.images.formats import Format
-from upscale.images.metadata import Chunk, Metadata
+from upscale.images.metadata import Chunk, Metadata, xmp_of
 from upscale.images.orientation import FROM_EXIF, Orientation
 from upscale.images.pixels import Pixels, Size
 
@@ -51,6 +53,7 @@ class Description:
     plays: int = 1  # 0 is for ever
     lossy: bool = False
     quality: float | None = None  # of a JPEG, on libjpeg's scale
+    left_out: tuple[str, ...] = ()  # warnings about parts that are not read
 
     @property
     def pixels(self) -> int:
@@ -78,15 +81,17 @@ def upright_page(
     channels: int,
     dtype: str,
     info: Mapping[Any, Any],
-    exif: Image.Exif,
+    exif: Exif,
     cmyk: bool = False,
 ) -> Page:
     """The page for a picture that is stored at `size`, once its orientation is applied."""
-    turn = FROM_EXIF.get(exif.get(ExifTags.Base.Orientation, 1), Orientation())
+    in_xmp = re.search(rb"""tiff:Orientation(?:=["']|>)(\d)""", xmp_of(info))
+    stated = exif.number(Base.Orientation) or (int(in_xmp[1]) if in_xmp else 1)
+    turn = FROM_EXIF.get(stated, Orientation())
     metadata = Metadata.cleaned(info, exif, turn.transposed)
     space = metadata.icc[16:20] if metadata.icc else None
     cmyk_profile = metadata.icc if cmyk and space == b"CMYK" else None
-    if cmyk or (space == b"GRAY" and channels > 2):
+    if cmyk or space != (b"RGB " if channels > 2 else b"GRAY"):  # viewers ignore such a profile
         metadata = replace(metadata, icc=None)
     upright = (size[1], size[0]) if turn.transposed else size
     return Page(upright, channels, dtype, metadata, turn, cmyk, cmyk_profile)

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from upscale.images import formats
+from upscale.images.colour import to_srgb
 from upscale.images.description import Description, Page
 from upscale.images.formats import Format
 from upscale.images.metadata import Metadata
 from upscale.images.pixels import Pixels, as_type, on_white
-from upscale.images.read import to_srgb
 
 _JPEG_SEGMENT_BYTES = 65500
 
@@ -56,16 +56,20 @@ def _beyond(picture: Description, kind: Format) -> dict[str, str]:
         beyond["animation"] = f"only the first of {picture.frames} frames is kept"
     if len(picture.pages) > 1 and not kind.pages:
         beyond["pages"] = f"only the first of {len(picture.pages)} is kept"
-    if (
-        b"cICP" in dict(page.metadata.colour_chunks)
-        and not page.metadata.icc
-        and kind is not formats.PNG
-    ):
+    if _has_own_colour_space(page.metadata) and kind is not formats.PNG:
         beyond["this colour space"] = "colours may shift"
     for name, block in (("EXIF", page.metadata.exif), ("XMP", page.metadata.xmp)):
         if kind is formats.JPEG and block and not _within_jpeg_segment(block):
             beyond[f"so much {name}"] = "it is left out"
     return beyond
+
+
+def _has_own_colour_space(metadata: Metadata) -> bool:
+    """By PNG's chunks alone, and far from sRGB."""
+    chunks = dict(metadata.colour_chunks)
+    gamma = int.from_bytes(chunks.get(b"gAMA", b"")) / 100_000
+    odd_gamma = gamma > 0 and abs(gamma - 1 / 2.2) > 0.02 and b"sRGB" not in chunks
+    return not metadata.icc and (b"cICP" in chunks or odd_gamma)
 
 
 def _fitted_page(page: Page, kind: Format) -> Page:
@@ -77,6 +81,8 @@ def _fitted_page(page: Page, kind: Format) -> Page:
             metadata,
             exif=_within_jpeg_segment(metadata.exif),
             xmp=_within_jpeg_segment(metadata.xmp),
+            iptc=_within_jpeg_segment(metadata.iptc),
+            comment=_within_jpeg_segment(metadata.comment),
         )
     if kind in (formats.WEBP, formats.AVIF) and metadata.dpi:
         metadata = metadata.with_dpi(metadata.dpi, in_exif=True)  # they have no other place for it

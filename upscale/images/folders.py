@@ -7,6 +7,8 @@ from pathlib import Path
 
 from upscale.images.formats import PICTURE_EXTENSIONS
 
+_RAW_EXTENSIONS = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2"}
+
 
 def pictures_in(
     folder: Path,
@@ -22,6 +24,8 @@ def pictures_in(
         elif not path.is_dir():
             if path.suffix.lower() in PICTURE_EXTENSIONS:
                 yield path
+            elif path.suffix.lower() in _RAW_EXTENSIONS:
+                passed_over["camera RAW (develop it first)"] += 1
             else:
                 passed_over["not named as a picture"] += 1
         elif os.path.realpath(path) in outputs:

@@ -9,20 +9,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from PIL import ExifTags, Image, UnidentifiedImageError
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from PIL.ExifTags import Base
+from PIL.IcoImagePlugin import IcoImageFile
 
 from upscale.errors import UpscaleError, explain
 from upscale.images import formats, png
+from upscale.images.animation import check_gif_complete
 from upscale.images.description import Description, upright_page
-from upscale.images.metadata import Chunk, parsed_exif
+from upscale.images.exif import SHORT, Entry, Exif
+from upscale.images.metadata import Chunk
 from upscale.images.pixels import expanded_mode
+from upscale.resources import DEFAULT_MEGAPIXELS
 
-DEFAULT_MEGAPIXELS = 300
-PILLOW_FORMATS = {
+_PILLOW_NAMES = {
     "PPM" if k is formats.PNM else k.name.upper(): k
     for k in formats.WRITTEN
     if k is not formats.TIFF
 }
+_PILLOW_FORMATS = _PILLOW_NAMES | {"MPO": formats.JPEG}  # a phone's MPO is one picture
 
 _RAW = re.compile(
     rb"II\*\0.{4}CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|.{4}ftypcrx |II.{4}HEAPCCDR|\0MRM|FOVb",
@@ -49,7 +55,7 @@ def inspect(path: Path, megapixels: float = DEFAULT_MEGAPIXELS) -> Description:
         if _RAW.match(head):
             raise UpscaleError(formats.RAW_ADVICE)
         if _TIFF.match(head):
-            from upscale.images.tiff import describe_tiff
+            from upscale.images.tiff_read import describe_tiff
 
             picture = describe_tiff(file)
         elif head[4:8] == b"ftyp" and _HEIF_BRANDS & set(
@@ -81,6 +87,12 @@ def decoding() -> Iterator[None]:
         raise UpscaleError(f"damaged or truncated ({explain(error)})") from error
 
 
+def open_with_pillow(file: BinaryIO) -> Image.Image:
+    image = Image.open(file, formats=list(_PILLOW_NAMES))
+    # An icon's own picture, since the wrapper drops a palette's transparency.
+    return image.ico.getimage(image.size) if isinstance(image, IcoImageFile) else image
+
+
 def open_heic(file: BinaryIO) -> Any:
     try:
         import pillow_heif
@@ -107,82 +119,68 @@ def _too_large(subject: str, megapixels: float) -> UpscaleError:
 def _describe_heic(file: BinaryIO, head: bytes) -> Description:
     heic = open_heic(file)
     mode, _, bits = heic.mode.partition(";")
-    exif = parsed_exif(heic.info.get("exif"))
-    exif.pop(ExifTags.Base.Orientation, None)  # the decoder has turned it already
+    exif = Exif.parse(heic.info.get("exif"))
+    exif.tags[Base.Orientation] = Entry(SHORT, np.ones(1))  # the decoder has turned it already
     page = upright_page(heic.size, len(mode), "uint16" if bits else "uint8", heic.info, exif)
     return Description(formats.HEIC, (page.with_chunks(_code_points(head, heic.info)),), lossy=True)
 
 
 def _describe_with_pillow(file: BinaryIO, head: bytes, megapixels: float) -> Description:
-    with Image.open(file, formats=list(PILLOW_FORMATS)) as image:
-        _check_size(image.size, megapixels)
-        kind = PILLOW_FORMATS.get(image.format or "", formats.JPEG)  # a phone's MPO is a JPEG
-        info, channels, deep = image.info, len(expanded_mode(image)), False
-        colour: list[Chunk] = []
-        other: list[Chunk] = []
-        lossy, quality = False, None
-        plays = info.get("loop", 0)
-        match kind:
-            case formats.PNG:
-                chunks = png.small_chunks(file)
-                bits, colour_type = dict(chunks)[b"IHDR"][8:10]
-                deep, channels = (
-                    bits == 16,
-                    (3 if colour_type & 2 else 1) + image.has_transparency_data,
-                )
-                colour, other = _sort_png_chunks(chunks, info)
-            case formats.JPEG:
-                lossy, quality = True, _jpeg_quality(image.quantization[min(image.quantization)])  # type: ignore[attr-defined]
-            case formats.WEBP:
-                lossy = _webp_is_lossy(file)
-            case formats.AVIF:
-                deep = bool(re.search(rb"(?s)av1C\x81.[\x40-\x7f\xc0-\xff]", head))
-                lossy = not re.search(
-                    rb"(?s)colrnclx.{4}\0\0", head
-                )  # lossless ones store RGB as it is
-                colour = _code_points(head, info)
-            case formats.GIF:
-                # GIF counts the repeats after the first play.
-                plays, channels = (
-                    plays and plays + 1 if "loop" in info else 1,
-                    3 + image.has_transparency_data,
-                )
-            case formats.PNM:
-                deep = pnm_peak(image) > 255
-                channels = len(image.getbands())
-        dtype = "float32" if image.mode == "F" else "uint16" if deep else "uint8"
-        # The base class's method, since PNG's own decodes the picture.
-        try:
-            exif = Image.Image.getexif(image)
-        except (SyntaxError, ValueError, struct.error):
-            exif = Image.Exif()
-        page = upright_page(image.size, channels, dtype, info, exif, cmyk=image.mode == "CMYK")
-        hidden_first = bool(info.get("default_image"))  # what viewers without APNG show
-        frames = max(getattr(image, "n_frames", 1) - hidden_first, 1) if kind.animation else 1
+    image = open_with_pillow(file)
+    _check_size(image.size, megapixels)
+    kind = _PILLOW_FORMATS.get(image.format or "", formats.ICO)
+    if head.startswith(b"\0\0\1\0") and kind is formats.PNG:
+        kind = formats.ICO  # which holds a PNG
+    info = image.info
+    frames = getattr(image, "n_frames", 1) - info.get("default_image", 0) if kind.animation else 1
+    picture = Description(kind, (), max(frames, 1), info.get("loop", 0))
+    channels, deep = len(expanded_mode(image)), False
+    chunks: tuple[list[Chunk], list[Chunk]] = [], []
+    match kind:
+        case formats.PNG:
+            stored = png.small_chunks(file)
+            bits, colour_type = dict(stored)[b"IHDR"][8:10]
+            channels = (3 if colour_type & 2 else 1) + image.has_transparency_data
+            chunks, deep = _sort_png_chunks(stored, info), bits == 16
+        case formats.JPEG:
+            if info.get("jfif_unit") not in (1, 2):
+                info.pop("dpi", None)  # EXIF's, or a 72 that Pillow made up
+            picture = replace(picture, lossy=True, quality=_jpeg_quality(image))
+        case formats.WEBP:
+            picture = replace(picture, lossy=_webp_is_lossy(file))
+        case formats.AVIF:
+            deep = bool(re.search(rb"(?s)av1C\x81.[\x40-\x7f\xc0-\xff]", head))
+            stores_rgb = re.search(rb"(?s)colrnclx.{4}\0\0", head)  # only lossless ones do
+            picture, chunks = replace(picture, lossy=not stores_rgb), (_code_points(head, info), [])
+        case formats.GIF:
+            check_gif_complete(file)
+            repeats = info.get("loop")  # after the first play; 0 is for ever
+            picture = replace(picture, plays=0 if repeats == 0 else 1 + (repeats or 0))
+            channels = 3 + image.has_transparency_data
+        case formats.PNM:
+            channels, deep = len(image.getbands()), pnm_peak(image) > 255
     if deep and frames > 1:
-        if kind is formats.PNG:
-            raise UpscaleError(
-                "16-bit animation cannot be read in full; save it as 8 bits, or as frames"
-            )
-        page = replace(page, dtype="uint8")
-    return Description(kind, (page.with_chunks(colour, other),), frames, plays, lossy, quality)
+        picture, deep = replace(picture, left_out=("a deep animation is read at 8 bits",)), False
+    dtype = "float32" if image.mode == "F" else "uint16" if deep else "uint8"
+    page = upright_page(
+        image.size, channels, dtype, info, Exif.parse(info.get("exif")), cmyk=image.mode == "CMYK"
+    )
+    return replace(picture, pages=(page.with_chunks(*chunks),))
 
 
 def pnm_peak(image: Any) -> int:
     """The file's largest value, which Pillow keeps only as an argument for its decoder."""
     tile = image.tile[0]
-    return (
-        65535
-        if image.mode == "I"
-        else int(tile.args[-1])
-        if tile.codec_name != "raw" and image.mode != "1"
-        else 255
-    )
+    if image.mode == "I":
+        return 65535
+    return 255 if tile.codec_name == "raw" or image.mode == "1" else int(tile.args[-1])
 
 
 def _sort_png_chunks(chunks: list[Chunk], info: dict[Any, Any]) -> tuple[list[Chunk], list[Chunk]]:
     """The colour chunks and the others to keep. EXIF and XMP go into `info`."""
     other = []
+    if profile := info.get("Raw profile type exif"):  # ImageMagick's older form
+        info["exif"] = bytes.fromhex("".join(profile.split()[2:]))
     for tag, data in chunks:
         if tag == b"eXIf":
             info["exif"] = data
@@ -214,8 +212,8 @@ def _code_points(head: bytes, info: dict[Any, Any]) -> list[Chunk]:
     return [(b"cICP", match[1] + match[2] + b"\0\1")]
 
 
-def _jpeg_quality(table: list[int]) -> float:
-    percent = 100 * sum(table) / _JPEG_QUALITY_50
+def _jpeg_quality(jpeg: Any) -> float:
+    percent: float = 100 * sum(jpeg.quantization[min(jpeg.quantization)]) / _JPEG_QUALITY_50
     return 100 - percent / 2 if percent <= 100 else 5000 / percent
 
 

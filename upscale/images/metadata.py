@@ -1,40 +1,38 @@
 """What a file says about its picture, less the fields that upscaling makes false."""
 
-import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from PIL import Image
-from PIL.ExifTags import IFD, Base
-from PIL.TiffImagePlugin import IFDRational
+import numpy as np
+from PIL.ExifTags import Base
+
+from upscale.images.exif import RATIONAL, SHORT, Directory, Entry, Exif
 
 Chunk = tuple[bytes, bytes]
+Dpi = tuple[float, float]
 
-EXIF_PREFIX = b"Exif\0\0"
-MOST_DPI = 65535
+IPTC_RESOURCE = 1028  # its number among Photoshop's
+_MOST_DPI = 65535
+_INCH = 2
+_PER_INCH: dict[float, float] = {_INCH: 1, 3: 2.54}
+_SUBJECT_AREA = 0x9214
 _FALSE_EXIF = {
-    *(
-        Base.Orientation,
-        Base.ImageWidth,
-        Base.ImageLength,
-        Base.ExifImageWidth,
-        Base.ExifImageHeight,
-    ),
-    *(
-        Base.RelatedImageWidth,
-        Base.RelatedImageLength,
-        Base.SubjectLocation,
-        0x9214,
-    ),  # subject area
-    *(
-        Base.JpegIFOffset,
-        Base.JpegIFByteCount,
-        Base.StripOffsets,
-        Base.StripByteCounts,
-        Base.SubIFDs,
-    ),
+    Base.Orientation,
+    Base.ImageWidth,
+    Base.ImageLength,
+    Base.ExifImageWidth,
+    Base.ExifImageHeight,
+    Base.RelatedImageWidth,
+    Base.RelatedImageLength,
+    Base.SubjectLocation,
+    _SUBJECT_AREA,
+    Base.JpegIFOffset,
+    Base.JpegIFByteCount,
+    Base.StripOffsets,
+    Base.StripByteCounts,
+    Base.SubIFDs,
 }
 _FALSE_XMP = (
     rb"tiff:(?:Orientation|ImageWidth|ImageLength)|exif:Pixel[XY]Dimension|x[ma]p:Thumbnails"
@@ -48,75 +46,57 @@ _XMP_RESOLUTION = rb"tiff:(?:[XY]Resolution|ResolutionUnit)"
 class Metadata:
     icc: bytes | None = None
     colour_chunks: tuple[Chunk, ...] = ()  # PNG's gAMA, cHRM, sRGB and cICP
-    exif: bytes | None = None  # with EXIF_PREFIX
+    exif: bytes | None = None
     xmp: bytes | None = None
-    dpi: tuple[float, float] | None = None
+    dpi: Dpi | None = None
     other_chunks: tuple[Chunk, ...] = ()  # PNG's text and pixel aspect
+    iptc: bytes | None = None  # these two pass from JPEG to JPEG
+    comment: bytes | None = None
 
     @classmethod
-    def cleaned(cls, info: Mapping[str, Any], exif: Image.Exif, transposed: bool) -> Self:
+    def cleaned(cls, info: Mapping[Any, Any], exif: Exif, transposed: bool) -> Self:
         """From Pillow's `info`, for a picture that is about to be set upright and enlarged."""
-        dpi = tuple(map(float, info.get("dpi", ())))[:: -1 if transposed else 1]
-        xmp = info.get("xmp")
-        return cls(
+        dpi = tuple(map(float, info.get("dpi") or _stated_dpi(exif)))
+        metadata = cls(
             icc=info.get("icc_profile") or None,
-            exif=_exif_bytes(exif),
-            xmp=_without(xmp.encode() if isinstance(xmp, str) else xmp, _FALSE_XMP),
-            dpi=(dpi[0], dpi[1]) if dpi and all(1 < value <= MOST_DPI for value in dpi) else None,
+            exif=Exif(_true_tags(exif.tags), exif.order).to_block(),
+            xmp=_without(xmp_of(info), _FALSE_XMP),
+            dpi=(dpi[0], dpi[1]) if dpi and all(1 < value <= _MOST_DPI for value in dpi) else None,
+            iptc=info.get("photoshop", {}).get(IPTC_RESOURCE),
+            comment=info.get("comment"),
         )
+        if transposed and metadata.dpi and metadata.dpi[0] != metadata.dpi[1]:
+            return metadata.with_dpi(metadata.dpi[::-1], in_exif=False)
+        return metadata
 
     def stripped(self) -> Self:
         return type(self)(self.icc, self.colour_chunks)
 
-    def with_dpi(self, dpi: tuple[float, float], in_exif: bool) -> Self:
+    def with_dpi(self, dpi: Dpi, in_exif: bool) -> Self:
         """Set it in every place that states it, so that no two disagree."""
-        exif = parsed_exif(self.exif)
-        if in_exif or Base.XResolution in exif:
-            exif[Base.XResolution], exif[Base.YResolution] = (
-                IFDRational(round(d * 100), 100) for d in dpi
-            )
-            exif[Base.ResolutionUnit] = 2  # inches
+        exif = Exif.parse(self.exif)
+        if in_exif or Base.XResolution in exif.tags:
+            for tag, value in zip((Base.XResolution, Base.YResolution), dpi, strict=True):
+                exif.tags[tag] = Entry(RATIONAL, np.array([round(value * 100), 100]))
+            exif.tags[Base.ResolutionUnit] = Entry(SHORT, np.array([_INCH]))
         chunks = tuple(chunk for chunk in self.other_chunks if chunk[0] != b"pHYs")
         xmp = _without(self.xmp, _XMP_RESOLUTION)
-        return replace(self, dpi=dpi, exif=_exif_bytes(exif), xmp=xmp, other_chunks=chunks)
+        return replace(self, dpi=dpi, exif=exif.to_block(), xmp=xmp, other_chunks=chunks)
 
 
-def parsed_exif(data: bytes | None) -> Image.Exif:
-    exif = Image.Exif()
-    with contextlib.suppress(Exception):  # broken EXIF is common, and the picture is still good
-        exif.load(data or b"")
-    return exif
+def xmp_of(info: Mapping[Any, Any]) -> bytes:
+    xmp: str | bytes = info.get("xmp") or b""
+    return xmp.encode() if isinstance(xmp, str) else xmp
 
 
-def _exif_bytes(exif: Image.Exif) -> bytes | None:
-    """Writing it anew also leaves out the thumbnail, which lies in a directory of its own."""
+def _stated_dpi(exif: Exif) -> list[float]:
+    factor = _PER_INCH.get(exif.number(Base.ResolutionUnit) or _INCH, 0)
+    return [(exif.number(tag) or 0) * factor for tag in (Base.XResolution, Base.YResolution)]
 
-    def true_tags(tags: Mapping[int, Any], parents: tuple[int, ...]) -> dict[int, Any]:
-        kept = {}
-        for tag in tags.keys() - _FALSE_EXIF:
-            # Cameras write values of the wrong type. Those alone are left out.
-            with contextlib.suppress(Exception):
-                if tag in (IFD.Exif, IFD.GPSInfo, IFD.Interop):
-                    if tag not in parents and (
-                        inner := true_tags(exif.get_ifd(tag), (*parents, tag))
-                    ):
-                        kept[tag] = inner
-                else:
-                    trial = {tag: tags[tag]}
-                    for parent in reversed(parents):
-                        trial = {parent: trial}
-                    encoded(trial)
-                    kept[tag] = tags[tag]
-        return kept
 
-    def encoded(tags: dict[int, Any]) -> bytes:
-        fresh = Image.Exif()
-        fresh.endian = exif.endian  # maker notes rely on it
-        fresh.update(tags)
-        return fresh.tobytes()
-
-    tags = true_tags(exif, ())
-    return encoded(tags) if tags else None
+def _true_tags(tags: Directory) -> Directory:
+    kept = {t: _true_tags(value) if isinstance(value, dict) else value for t, value in tags.items()}
+    return {tag: value for tag, value in kept.items() if value and tag not in _FALSE_EXIF}
 
 
 def _without(xmp: bytes | None, names: bytes) -> bytes | None:

@@ -26,7 +26,7 @@ class Orientation(NamedTuple):
 ALL = [Orientation(*flags) for flags in product((False, True), repeat=3)]
 
 # What sets a picture upright, by the value of its EXIF tag.
-FROM_EXIF = {
+FROM_EXIF: dict[float, Orientation] = {
     2: Orientation(mirrored=True),
     3: Orientation(upside_down=True, mirrored=True),
     4: Orientation(upside_down=True),

@@ -8,8 +8,6 @@ from PIL import Image
 
 from upscale.errors import UsageError
 
-_FLOAT_SLACK = 0.5  # beyond 0..1 by more than this, the numbers are on another scale
-
 Pixels = NDArray[Any]
 Size = tuple[int, int]  # width and height, as Pillow has them
 
@@ -23,9 +21,9 @@ def has_alpha(pixels: Pixels) -> bool:
     return pixels.shape[2] in (2, 4)
 
 
-def check_float_range(pixels: Pixels) -> None:
+def check_float_range(pixels: Pixels, slack: float) -> None:
     low, high = pixels.min(), pixels.max()
-    if not -_FLOAT_SLACK <= low <= high <= 1 + _FLOAT_SLACK:
+    if not -slack <= low <= high <= 1 + slack:
         raise UsageError(f"float pixels must lie in 0..1, and these span {low:g} to {high:g}")
 
 

@@ -1,6 +1,6 @@
 """PNG's chunks, and a writer that takes bands as they finish.
 
-It is tens of times faster than Pillow's at about the same size, and holds 16 bits and animation.
+It is many times faster than Pillow's, for somewhat larger files, and holds 16-bit colour.
 """
 
 import struct
@@ -14,7 +14,8 @@ from isal import isal_zlib
 
 from upscale.images.bands import in_strips
 from upscale.images.description import Description, FrameBands, Page
-from upscale.images.metadata import EXIF_PREFIX, Chunk
+from upscale.images.exif import PREFIX as EXIF_PREFIX
+from upscale.images.metadata import Chunk
 from upscale.images.pixels import Pixels
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -60,9 +61,7 @@ def write_png(file: BinaryIO, picture: Description, frames: Iterable[FrameBands]
     for index, (bands, milliseconds) in enumerate(frames):
         if animated:
             seconds = Fraction(min(milliseconds / 1000, 0xFFFF))
-            delay = seconds.limit_denominator(
-                0xFFFF // max(int(seconds) + 1, 1) or 1
-            ).as_integer_ratio()
+            delay = seconds.limit_denominator(0xFFFF // (int(seconds) + 1) or 1).as_integer_ratio()
             write(b"fcTL", struct.pack(">5I2H2B", next(sequence), *page.size, 0, 0, *delay, 0, 0))
         for data in filter(None, _compressed(bands, page)):
             if index:

@@ -1,18 +1,19 @@
 """Decodes a picture file into upright pixels, at their full depth."""
 
+import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from upscale.errors import UpscaleError
 from upscale.images import formats
+from upscale.images.animation import decode_frames
+from upscale.images.colour import from_cmyk, to_srgb
 from upscale.images.description import Description, Frame, Page
-from upscale.images.inspect import PILLOW_FORMATS, decoding, inspect, open_heic, pnm_peak
+from upscale.images.inspect import decoding, inspect, open_heic, open_with_pillow, pnm_peak
 from upscale.images.pixels import (
     Pixels,
     as_colour,
@@ -23,21 +24,23 @@ from upscale.images.pixels import (
     peak_of,
     quantised,
 )
+from upscale.images.vips import vips
 
 _MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+_ROUNDING = 0.01  # a float file beyond 0..1 by more than this would lose its highlights
 
 
 def read_frames(path: Path, picture: Description) -> Iterator[Frame]:
     """Each page or frame in turn, exactly as `picture` describes it."""
-    with decoding():
+    with decoding(), path.open("rb") as file:
         for page, (pixels, milliseconds) in zip(
-            picture.each_frame, _decoded(path, picture), strict=True
+            picture.each_frame, _decoded(file, picture), strict=True
         ):
             pixels = page.orientation.view(np.atleast_3d(pixels))
             if pixels.shape != (*page.size[::-1], page.channels) or pixels.dtype != page.dtype:
                 raise ValueError("its pixels are not what its header says")
             if page.dtype == "float32":
-                check_float_range(pixels)
+                check_float_range(pixels, _ROUNDING)
             yield Frame(pixels, milliseconds)
 
 
@@ -54,135 +57,75 @@ def read_rgb(path: Path, in_srgb: bool = False) -> NDArray[np.uint8]:
     return np.ascontiguousarray(as_type(as_colour(on_white(pixels)), np.uint8))
 
 
-def to_srgb(pixels: Pixels, icc: bytes) -> Pixels:
-    """Convert grey, RGB or CMYK through its profile. Alpha stays."""
-    vips, deep = _vips(), pixels.dtype != np.uint8
-    pixels = as_type(pixels, np.uint16) if deep else pixels
-    spaces = {b"CMYK": "cmyk", b"GRAY": "grey16" if deep else "b-w"}
-    space = spaces.get(icc[16:20], "rgb16" if deep else "srgb")
-    image = vips.Image.new_from_array(pixels, interpretation=space).copy()
-    image.set_type(vips.GValue.blob_type, "icc-profile-data", icc)
-    converted = image.icc_transform(
-        "srgb", embedded=True, intent="perceptual", depth=16 if deep else 8
-    )
-    result: Pixels = np.atleast_3d(converted.numpy())
-    return result[..., [1, -1][: pixels.shape[2]]] if pixels.shape[2] < 3 else result
-
-
-def _decoded(path: Path, picture: Description) -> Iterator[Frame]:
-    kind, first = picture.format, picture.pages[0]
-    if picture.frames > 1:
-        yield from _animation(path, picture)
+def _decoded(file: BinaryIO, picture: Description) -> Iterator[Frame]:
+    kind, page = picture.format, picture.pages[0]
+    if picture.frames > 1 or kind is formats.GIF:
+        yield from decode_frames(open_with_pillow(file), picture.frames, _MODES[page.channels])
     elif kind is formats.TIFF:
-        data = path.read_bytes()
-        for page in picture.pages:
-            yield Frame(_tiff_page(data, page))
+        from upscale.images.tiff_read import decode_tiff
+
+        yield from map(Frame, decode_tiff(file.read(), picture))
     elif kind is formats.HEIC:
-        with path.open("rb") as file:
-            heic = open_heic(file)
-            pixels = np.asarray(heic[heic.primary_index])
-            yield Frame(
-                _widened(pixels, 2 ** heic.info["bit_depth"] - 1) if first.bits > 8 else pixels
-            )
-    elif kind is formats.AVIF and first.bits > 8:
-        image = _vips().Image.heifload_buffer(path.read_bytes(), fail_on="error")
-        bits = image.get("bits-per-sample")
-        pixels = _widened(image.numpy() >> (16 - bits), 2**bits - 1)
-        yield Frame(
-            first.orientation.undone(
-                pixels[..., [0, -1][: first.channels]] if first.channels < 3 else pixels
-            )
-        )
-    elif kind is formats.PNG and (first.bits > 8 or first.channels == 2):
+        yield Frame(_heic(file, page))
+    elif kind is formats.AVIF and page.bits > 8:
+        yield Frame(_deep_avif(file, page))
+    elif kind is formats.PNM and page.bits == 16 and page.channels == 3:
+        yield Frame(_deep_ppm(file))
+    elif kind is formats.PNG and (page.bits > 8 or page.channels == 2):
         # Pillow cuts 16-bit colour to 8 bits, and misreads the colour key of some greys.
         yield Frame(
-            _vips().Image.pngload_buffer(path.read_bytes(), fail_on="error", unlimited=True).numpy()
+            vips().Image.pngload_buffer(file.read(), fail_on="error", unlimited=True).numpy()
         )
     else:
-        yield Frame(_still(path, picture))
-
-
-def _still(path: Path, picture: Description) -> Pixels:
-    page = picture.pages[0]
-    with Image.open(path, formats=list(PILLOW_FORMATS)) as image:
-        if picture.format is formats.PNM and page.bits == 16 and page.channels == 3:
-            return _deep_ppm(path, image)
-        if picture.format is formats.JPEG:
-            _check_complete(path, image)
-        if page.cmyk:
-            return _from_cmyk(np.asarray(image), page)
-        return from_pillow(
-            image.convert(_MODES[page.channels]) if picture.format is formats.GIF else image
+        yield Frame(
+            _jpeg(file, page) if kind is formats.JPEG else from_pillow(open_with_pillow(file))
         )
 
 
-def _check_complete(path: Path, jpeg: Image.Image) -> None:
-    """libjpeg fills in grey where data stops before an end marker, and Pillow does not tell."""
-    corner = np.asarray(jpeg.crop((jpeg.width - 1, jpeg.height - 1, jpeg.width, jpeg.height)))
-    if (corner == 128).all():
+def _jpeg(file: BinaryIO, page: Page) -> Pixels:
+    """libjpeg fills in where data stops before an end marker, and Pillow does not tell."""
+    image = open_with_pillow(file)
+    pixels = np.asarray(image)
+    if page.cmyk or image.info.get("progressive") or (pixels[-1, -1] == 128).all():
+        file.seek(0)
         try:
-            _vips().Image.jpegload_buffer(
-                path.read_bytes(), fail_on="warning", access="sequential"
-            ).avg()
-        except _vips().Error as error:
+            vips().Image.jpegload_buffer(file.read(), fail_on="warning", shrink=8).avg()
+        except vips().Error as error:
             if "premature end" in str(error).lower():
                 raise EOFError("its picture data ends early") from error
+    return from_cmyk(pixels, page.cmyk_profile) if page.cmyk else pixels
 
 
-def _animation(path: Path, picture: Description) -> Iterator[Frame]:
-    import imageio.v3 as iio
-
-    reader: Any  # imageio's annotations leave out its plugins' own options
-    with path.open("rb") as file, iio.imopen(file, "r", plugin="pillow") as reader:
-        hidden = reader.properties(index=...).n_images - picture.frames
-        for index in range(hidden, hidden + picture.frames):
-            pixels = reader.read(index=index, mode=_MODES[picture.pages[0].channels])
-            yield Frame(pixels, reader.metadata(index=index).get("duration", 0))
-
-
-def _tiff_page(data: bytes, page: Page) -> Pixels:
-    image = _vips().Image.tiffload_buffer(
-        data, page=page.index, fail_on="error", access="sequential"
-    )
-    if image.interpretation in ("lab", "labs", "labq"):
-        image = image.colourspace("srgb")
-    pixels: Pixels = np.atleast_3d(image.numpy())
-    if pixels.dtype.kind == "f" and page.dtype != "float32":  # it has undone premultiplied alpha
-        pixels = quantised(pixels, page.dtype)
-    if page.cmyk:
-        return _from_cmyk(pixels, page)
-    pixels = (
-        pixels.astype(np.float32) if pixels.dtype == np.float64 else as_type(pixels, page.dtype)
-    )
-    return as_colour(pixels) if page.channels > 2 else pixels  # a grey palette comes as grey
+def _heic(file: BinaryIO, page: Page) -> Pixels:
+    heic = open_heic(file)
+    pixels = np.array(heic[heic.primary_index])
+    if page.bits > 8:
+        pixels = _widened(pixels, 2 ** heic.info["bit_depth"] - 1)
+    if heic.premultiplied_alpha:
+        cover = np.maximum(pixels[..., -1:], 1) / np.float32(peak_of(pixels.dtype))
+        pixels[..., :-1] = quantised(pixels[..., :-1] / cover, pixels.dtype)
+    return pixels
 
 
-def _from_cmyk(pixels: Pixels, page: Page) -> Pixels:
-    if page.cmyk_profile:
-        return to_srgb(pixels, page.cmyk_profile)
-    peak = peak_of(pixels.dtype)  # without a profile, the plain formula that browsers use
-    colour = (peak - pixels[..., :3]) * (1 - pixels[..., 3:4] / np.float32(peak))
-    return np.concatenate([quantised(colour, pixels.dtype), pixels[..., 4:]], axis=2)
+def _deep_avif(file: BinaryIO, page: Page) -> Pixels:
+    image = vips().Image.heifload_buffer(file.read(), fail_on="error")
+    bits = image.get("bits-per-sample")
+    pixels = _widened(np.atleast_3d(image.numpy()) >> (16 - bits), 2**bits - 1)
+    pixels = pixels[..., [0, -1][: page.channels]] if page.channels < 3 else pixels
+    return page.orientation.undone(pixels)  # libheif has turned it already
 
 
-def _deep_ppm(path: Path, image: Any) -> Pixels:
+def _deep_ppm(file: BinaryIO) -> Pixels:
     """Pillow finds the header's end, but would cut the values to 8 bits."""
+    image: Any = open_with_pillow(file)
     tile, shape = image.tile[0], (image.height, image.width, 3)
-    data = path.read_bytes()[tile.offset :]
-    plain = tile.codec_name == "ppm_plain"
-    values = (
-        np.array(data.split(), np.uint16) if plain else np.frombuffer(data, ">u2", np.prod(shape))
-    )
+    file.seek(tile.offset)
+    if tile.codec_name == "ppm_plain":
+        values = np.array(re.sub(rb"#.*", b"", file.read()).split(), np.uint16)
+    else:
+        values = np.frombuffer(file.read(), ">u2", np.prod(shape))
     return _widened(values.reshape(shape), pnm_peak(image))
 
 
 def _widened(values: Pixels, peak: int) -> Pixels:
     return quantised(values * np.float32(65535 / peak), np.uint16)
-
-
-@cache
-def _vips() -> Any:
-    import pyvips
-
-    pyvips.cache_set_max(0)  # it would keep the last hundred pictures
-    return pyvips

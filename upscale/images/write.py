@@ -1,5 +1,6 @@
 """Encodes a result that arrives as bands of rows."""
 
+import struct
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO
 
@@ -9,6 +10,7 @@ from PIL import Image
 from upscale.images import formats
 from upscale.images.bands import in_strips
 from upscale.images.description import Description, FrameBands, Page
+from upscale.images.metadata import IPTC_RESOURCE
 from upscale.images.pixels import Pixels, as_colour, peak_of, to_pillow
 from upscale.images.png import write_png
 
@@ -22,7 +24,7 @@ def write_picture(file: BinaryIO, picture: Description, frames: Iterable[FrameBa
         case formats.PNG:
             write_png(file, picture, frames)
         case formats.TIFF:
-            from upscale.images.tiff import write_tiff
+            from upscale.images.tiff_write import write_tiff
 
             write_tiff(file, picture, frames)
         case formats.PNM:
@@ -70,6 +72,8 @@ def _write_with_pillow(
         options |= {"save_all": True, "append_images": others, "loop": picture.plays}
         options["duration"] = [round(milliseconds) for milliseconds in durations]
     match kind:
+        case formats.JPEG:
+            options |= {"comment": metadata.comment, "extra": _iptc_segment(metadata.iptc)}
         case formats.WEBP if not picture.lossy:
             options |= {"lossless": True, "quality": 25, "method": 1}  # here they set the effort
         case formats.AVIF:
@@ -78,6 +82,19 @@ def _write_with_pillow(
         case formats.ICO:
             options["sizes"] = [page.size]
     first.save(file, kind.name, **options)
+
+
+def _iptc_segment(iptc: bytes | None) -> bytes:
+    """Photoshop's segment with this resource alone; its others include a thumbnail."""
+    if not iptc:
+        return b""
+    body = (
+        b"Photoshop 3.0\x008BIM"
+        + struct.pack(">HHI", IPTC_RESOURCE, 0, len(iptc))
+        + iptc
+        + bytes(len(iptc) % 2)
+    )
+    return b"\xff\xed" + struct.pack(">H", len(body) + 2) + body
 
 
 def _write_gif(

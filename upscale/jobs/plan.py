@@ -34,6 +34,7 @@ class Job:
     macs: int = 0
     seconds: float | None = None
     replace: bool = False
+    clashing_name: Path | None = None  # the output that it would have had by itself
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -70,13 +71,19 @@ def make_plan(
     inputs: Sequence[Path], destination: Destination, request: Request, recursive: bool = False
 ) -> Plan:
     passed_over: Counter[str] = Counter()
-    found = dict.fromkeys(_find(inputs, destination, request.target.label, recursive, passed_over))
+    named = _find(inputs, destination, request.target.label, recursive, passed_over)
+    found = {(real_place(source), folder): (source, folder) for source, folder in named}.values()
     if not found:
         detail = f" (passed over: {counted(passed_over)})" if passed_over else ""
         raise UpscaleError(f"no pictures in {', '.join(map(str, inputs))}{detail}")
     jobs = [_job(source, folder, destination.file, request) for source, folder in found]
     _keep_old_extensions(jobs)
     return Plan(jobs, passed_over)
+
+
+def real_place(path: Path) -> Path:
+    """The same for every way to spell one name in one folder."""
+    return Path(os.path.realpath(path.parent), path.name)
 
 
 def counted(counts: Counter[str]) -> str:
@@ -156,4 +163,5 @@ def _keep_old_extensions(jobs: list[Job]) -> None:
             and names[str(job.output).casefold()] > 1
             and job.output.suffix != job.source.suffix
         ):
+            job.clashing_name = job.output
             job.output = job.output.with_suffix(job.source.suffix + job.output.suffix)

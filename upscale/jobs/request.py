@@ -8,7 +8,7 @@ from upscale.images import formats
 from upscale.images.description import Description, Page
 from upscale.images.fit import fitted, natural_format
 from upscale.images.formats import Format
-from upscale.images.inspect import DEFAULT_MEGAPIXELS
+from upscale.resources import DEFAULT_MEGAPIXELS
 from upscale.sizing import Target
 from upscale.weights.models import Model, find_model, manifest_of
 
@@ -62,7 +62,7 @@ class Request:
             raise UpscaleError(
                 f"{problem}; use {'a smaller size' if kind is formats.PNG else '--format png'}"
             )
-        return Outcome(result, False, notes, warnings)
+        return Outcome(result, False, notes, [*source.left_out, *warnings])
 
     def _page(self, page: Page) -> Page:
         metadata = page.metadata.stripped() if self.strip else page.metadata

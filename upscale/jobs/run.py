@@ -85,7 +85,7 @@ class Runner:
             with atomic_file(job.output, job.replace) as file:
                 status = self._convert(job, upscaler, file, report)
             job.status = status
-        except (UpscaleError, OSError, MemoryError, ValueError, RuntimeError) as error:
+        except Exception as error:  # encoders raise classes of their own
             if isinstance(error, OSError) and error.errno in _DISK_FULL:
                 raise UpscaleError(
                     f"{job.output}: the disk is full; make room, then run again with --resume"

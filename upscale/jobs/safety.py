@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from upscale.errors import UpscaleError
+from upscale.images import formats
 from upscale.images.inspect import inspect
-from upscale.jobs.plan import Job
+from upscale.jobs.plan import Job, real_place
 
 
 def check_outputs(jobs: list[Job], overwrite: bool, resume: bool) -> None:
@@ -15,22 +16,22 @@ def check_outputs(jobs: list[Job], overwrite: bool, resume: bool) -> None:
     inputs = {_identity(job.source): job.source for job in jobs}
     claimed: dict[Path, Job] = {}
     existing = []
+    # Before its rival arrived, such a job may have written the name that is now the rival's.
+    doubtful = {job.clashing_name for job in jobs if job.output and not os.path.lexists(job.output)}
     for job in jobs:
         if not (output := job.output):
             continue
-        _refuse_if_input(output, inputs)
-        other = claimed.setdefault(Path(os.path.realpath(output.parent), output.name), job)
+        _check_replaceable(output, inputs)
+        other = claimed.setdefault(real_place(output), job)
         if other is not job:
             raise UpscaleError(
                 f"{other.source} and {job.source} would both be written to {output}; "
                 "rename one, or run them apart with different --out folders"
             )
-        if os.path.isdir(output):
-            raise UpscaleError(f"{output} is a folder; move it, or give another --out")
         job.replace = overwrite or resume
         if os.path.lexists(output):
             existing.append(output)
-            if resume and _is_done(job, output):
+            if resume and output not in doubtful and _is_done(job, output):
                 job.status = "skipped"
     if existing and not (overwrite or resume):
         others = f", as do {len(existing) - 1} more outputs" if len(existing) > 1 else ""
@@ -44,16 +45,18 @@ def check_outputs(jobs: list[Job], overwrite: bool, resume: bool) -> None:
 
 def prepare_output(output: Path, inputs: Iterable[Path], overwrite: bool) -> None:
     """The same care for the commands that write a single file."""
-    _refuse_if_input(output, {_identity(path): path for path in inputs})
-    if os.path.isdir(output):
-        raise UpscaleError(f"{output} is a folder; give --out a file's name")
+    _check_replaceable(output, {_identity(path): path for path in inputs})
     if os.path.lexists(output) and not overwrite:
         raise UpscaleError(f"{output} exists; use --overwrite to replace it")
     _check_writable(output.parent)
     output.parent.mkdir(parents=True, exist_ok=True)
 
 
-def _refuse_if_input(output: Path, inputs: dict[tuple[int, int] | None, Path]) -> None:
+def _check_replaceable(output: Path, inputs: dict[tuple[int, int] | None, Path]) -> None:
+    if os.path.exists(output) and not os.path.isfile(output):
+        raise UpscaleError(
+            f"{output} exists, and is no ordinary file; move it, or give another --out"
+        )
     if (identity := _identity(output)) and identity in inputs:
         raise UpscaleError(
             f"the output {output} is the input {inputs[identity]}, which is never replaced; "
@@ -75,6 +78,11 @@ def _is_done(job: Job, output: Path) -> bool:
         picture = inspect(output, megapixels=1e12)
     except UpscaleError:
         return False
+    if picture.format is formats.JPEG:  # the one whose header does not show a cut
+        with output.open("rb") as file:
+            file.seek(-2, os.SEEK_END)
+            if file.read() != b"\xff\xd9":
+                return False
     right_size = picture.pages[0].size == job.new_size
     return right_size and output.stat().st_mtime_ns >= job.source.stat().st_mtime_ns
 

@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Weights = dict[str, NDArray[np.float32]]
-Step = tuple[int, int]
 Enlargement = Literal["pixelshuffle", "nearest", "bilinear"]
 
 STAGES = {2: (2,), 3: (3,), 4: (2, 2), 8: (2, 2, 2)}
@@ -146,7 +145,7 @@ def conv(
     channels: int,
     *,
     size: int = 1,
-    shift: Sequence[Step] = ((0, 0),),
+    shift: Sequence[tuple[int, int]] = ((0, 0),),
     bias: bool = True,
     slope: float | None = None,
     start: float = 1.0,

@@ -5,7 +5,7 @@ import shutil
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -48,18 +48,22 @@ class Dataset:
     def count(self) -> int | None:
         return len(self._truth_paths()) if self.path.is_dir() else None
 
-    def supplied_input(self, name: str, scale: int) -> Path | None:
-        """The set's own reduction of a picture, if it brings any at this scale."""
+    def supplied_inputs(self, scale: int) -> Callable[[str], Path | None]:
+        """From a picture's name to the set's own reduction, if it brings any at this scale."""
         folder = _child(self.path, "LR_bicubic", f"X{scale}")
         if not folder:
-            return None
-        stems = {f"{name}{suffix}".lower() for suffix in ("", f"x{scale}", f"_x{scale}")}
-        for path in pictures_in(folder, recursive=False):
-            if path.stem.lower() in stems:
-                return path
-        raise UpscaleError(
-            f"{folder} has no input for {name}; add {name}x{scale}.png, or remove the folder"
-        )
+            return lambda name: None
+        by_stem = {path.stem.lower(): path for path in pictures_in(folder, recursive=False)}
+
+        def input_for(name: str) -> Path:
+            for suffix in (f"x{scale}", f"_x{scale}", ""):
+                if path := by_stem.get(f"{name}{suffix}".lower()):
+                    return path
+            raise UpscaleError(
+                f"{folder} has no input for {name}; add {name}x{scale}.png, or remove the folder"
+            )
+
+        return input_for
 
     def _truth_paths(self) -> list[Path]:
         folder = _child(self.path, "HR") or self.path
@@ -83,6 +87,8 @@ def find_dataset(word: str) -> Dataset:
         raise UsageError(
             f"'{word}' is neither a folder nor a data set; {suggestion(word, ARCHIVES)}"
         )
+    if Path(word).is_dir():
+        return Dataset(name, Path(word), standard=True)
     supply = f"put its pictures in $UPSCALE_DATASETS/{name}/HR, or give --dataset their folder"
     if not (archive := ARCHIVES[name]):
         raise UpscaleError(f"{name} is given out on application only; {supply}")

@@ -8,7 +8,8 @@ class Published(NamedTuple):
     ssim: float | None = None
 
 
-_SETS = ("Set5", "Set14", "B100", "Urban100", "Manga109")
+# Published figures apply only to a whole set.
+PICTURES = {"Set5": 5, "Set14": 14, "B100": 100, "Urban100": 100, "Manga109": 109}
 _SCFFN = {
     2: ((38.01, 0.9604), (33.52, 0.9169), (32.12, 0.8990), (31.93, 0.9261), (38.51, 0.9768)),
     3: ((34.29, 0.9263), (30.27, 0.8409), (29.04, 0.8034), (27.98, 0.8481), (33.30, 0.9427)),
@@ -30,5 +31,5 @@ PUBLISHED = {
 } | {
     ("scffn", scale, name): Published(*figures)
     for scale, row in _SCFFN.items()
-    for name, figures in zip(_SETS, row, strict=True)
+    for name, figures in zip(PICTURES, row, strict=True)
 }

@@ -69,6 +69,7 @@ def model_method(upscaler: Upscaler, suffix: str = "") -> Method:
 def results_method(folder: Path, scale: int) -> Method:
     """Another tool's output, named as in `baby.png`, `baby_x4.png` or `babyx4_net.png`."""
     paths = list(pictures_in(folder, recursive=False))
+    owners: dict[Path, str] = {}
 
     def enlarge(name: str, small: Picture) -> Picture:
         suffixed = re.compile(rf"{re.escape(name)}(x\d+)?([-_. ].*)?")
@@ -81,6 +82,10 @@ def results_method(folder: Path, scale: int) -> Method:
             )
             raise UpscaleError(
                 f"{folder} has {problem} for {name}; it needs exactly one, such as {name}.png"
+            )
+        if (owner := owners.setdefault(found[0], name)) != name:
+            raise UpscaleError(
+                f"{found[0]} cannot be the result of both {owner} and {name}; one is missing"
             )
         return _read_sized(found[0], small.shape[0] * scale, small.shape[1] * scale)
 
@@ -95,15 +100,16 @@ def score(
 ) -> list[Score]:
     """One picture at a time, so that a set of any size fits in memory."""
     scores = [Score(method, dataset) for method in methods]
+    inputs = {method.scale: dataset.supplied_inputs(method.scale) for method in methods}
     for name, picture in dataset.truths():
-        for scale in dict.fromkeys(method.scale for method in methods):
+        for scale, input_for in inputs.items():
             height, width = (side // scale for side in picture.shape[:2])
             if (min(height, width) - 2) * scale < SSIM_WINDOW:
                 raise UpscaleError(
                     f"{dataset.name}: {name} is too small to score at x{scale}; remove it"
                 )
             truth = picture[: height * scale, : width * scale]
-            supplied = dataset.supplied_input(name, scale)
+            supplied = input_for(name)
             small = (
                 _read_sized(supplied, height, width) if supplied else imresize(truth, height, width)
             )

@@ -32,6 +32,7 @@ _SQUARED_FINISH = 0.25  # the last share of a run, which minimises what PSNR mea
 _CHECKS = 10  # validations in a run
 _SAVE_SECONDS = 20
 _COLLAPSE = 3.0  # dB below bilinear, which an untrained network already matches
+_FLAT = 35.0  # dB; bilinear scores more only on flat pictures, where it is no yardstick
 
 
 class Run:
@@ -65,7 +66,7 @@ class Run:
         self._optimiser = Optimiser(self._network, self._parameters)
         self._tensors = self._parameters | self._optimiser.state
         bilinear = Network(enlarge(image(), "bilinear", architecture.scale))
-        self._floor = self._validation.psnr(bilinear, {}, self._device) - _COLLAPSE
+        self._floor = min(self._validation.psnr(bilinear, {}, self._device), _FLAT) - _COLLAPSE
         if isinstance(start, State):
             self.progress = start.progress
             for name, tensor in self._tensors.items():
@@ -83,23 +84,31 @@ class Run:
             self._step(share)
             now = time.monotonic()
             progress.seconds += now - last
-            last = now
+            last, new_share = now, self.recipe.share_done(progress)
+            if new_share == 1:
+                break
             pausing = now - started >= pause_after
-            check_due = int(self.recipe.share_done(progress) * _CHECKS) > int(share * _CHECKS)
+            check_due = int(new_share * _CHECKS) > int(share * _CHECKS)
             if check_due:
                 self._validate()
             if check_due or pausing or now - saved >= _SAVE_SECONDS:
-                write_state(
-                    state_path(self.out),
-                    State(self.architecture, self.recipe, progress, self._tensors),
-                )
+                self._save()
                 saved = now
             report(progress)
-            if pausing and self.recipe.share_done(progress) < 1:
+            if pausing:
                 return False
+        self._validate()
+        self._save()
+        report(progress)
         weights = {name: t.detach().cpu().numpy() for name, t in self._weights().items()}
         write_checkpoint(self.out, Checkpoint(self.architecture, weights))
         return True
+
+    def _save(self) -> None:
+        write_state(
+            state_path(self.out),
+            State(self.architecture, self.recipe, self.progress, self._tensors),
+        )
 
     def _step(self, share: float) -> None:
         progress = self.progress

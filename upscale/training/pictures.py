@@ -1,6 +1,7 @@
 """A folder of pictures to train on."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,16 @@ def split(
             "add some, or give --validation"
         )
     else:
-        held_out = paths[: min(max(round(len(paths) * _HELD_OUT_SHARE), 1), MOST_HELD_OUT)]
+        wanted = min(max(round(len(paths) * _HELD_OUT_SHARE), 1), MOST_HELD_OUT)
+        held_out = list(islice(filter(_is_readable, paths), wanted))
     unseen = {path.resolve() for path in held_out}
     training = Pictures(folder, (path for path in paths if path.resolve() not in unseen), warn)
     return training, Pictures(validation or folder, held_out[:MOST_HELD_OUT], warn)
+
+
+def _is_readable(path: Path) -> bool:
+    try:
+        read_rgb(path)
+    except UpscaleError:
+        return False
+    return True

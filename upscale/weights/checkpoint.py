@@ -55,7 +55,7 @@ def _read_safetensors(path: Path) -> tuple[str | None, Weights]:
         with safetensors.safe_open(path, "numpy") as file:
             weights = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
             return (file.metadata() or {}).get(_RECORD), weights
-    except (safetensors.SafetensorError, TypeError) as error:
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
         raise UpscaleError(f"{path}: damaged, or not fp16 or fp32 safetensors ({error})") from error
 
 

@@ -10,7 +10,7 @@ from upscale.errors import UpscaleError, UsageError, explain
 from upscale.weights.manifest import sha256_of
 
 SCHEME = "hf://"
-_REPOSITORY = r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?"
+_REPOSITORY = r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/\w+/[^/]+|[^/]+))?"
 _ANSWER_SECONDS = 5
 
 
@@ -63,8 +63,13 @@ def fetch(remote: HubFile, sha256: str | None = None, refresh: bool = False) -> 
     return path
 
 
+def commit_of(fetched: Path) -> str:
+    """For a file at a repository's top: the cache names each snapshot by its commit."""
+    return fetched.parent.name
+
+
 def _kept_if_right(path: Path, sha256: str | None) -> bool:
-    if sha256 in (None, sha256_of(path)):
+    if not sha256 or sha256 == sha256_of(path):
         return True
     path.resolve().unlink()  # the cache's name is a link to the data
     path.unlink(missing_ok=True)
@@ -106,4 +111,8 @@ def hub_errors(subject: str) -> Iterator[None]:
     except (errors.HTTPError, errors.LocalEntryNotFoundError) as error:  # type: ignore[attr-defined]
         raise UpscaleError(
             f"{subject}: cannot reach the hub; check the connection and HF_ENDPOINT"
+        ) from error
+    except RuntimeError as error:  # how the client reports a failed LFS or Xet transfer
+        raise UpscaleError(
+            f"{subject}: the transfer failed ({explain(error.__cause__ or error)})"
         ) from error

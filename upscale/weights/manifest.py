@@ -76,10 +76,17 @@ def read_manifest(path: Path) -> Manifest:
         entries = []
         for row in record["checkpoints"]:
             del row["scale"]  # for people; the architecture has it too
-            entries.append(Entry(**row | {"architecture": architecture_from(row["architecture"])}))
+            row["architecture"] = architecture_from(row["architecture"])
+            row["scores"] = {
+                name: {metric: float(score[metric]) for metric in ("psnr", "ssim")}
+                for name, score in dict(row.get("scores", {})).items()
+            }
             # A model's name becomes part of the results' file names.
-            if any(sign in entries[-1].model for sign in "/\\"):
-                raise ValueError(f"the model name {entries[-1].model} holds a slash")
+            if any(sign in row["model"] for sign in "/\\"):
+                raise ValueError(f"the model name {row['model']} holds a slash")
+            entries.append(Entry(**row))
+        if not entries:
+            raise ValueError("it lists no checkpoint")
         return Manifest(record["default"], record.get("default_for_lossy"), entries)
     except (ValueError, KeyError, TypeError) as error:
         raise UpscaleError(f"{path}: not a valid weights manifest ({explain(error)})") from error

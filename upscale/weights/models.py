@@ -9,7 +9,7 @@ from pathlib import Path
 from upscale.errors import UpscaleError, UsageError, suggestion
 from upscale.networks import Architecture
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
-from upscale.weights.hub import SCHEME, HubFile, fetch, parse_repository
+from upscale.weights.hub import SCHEME, HubFile, commit_of, fetch, parse_repository
 from upscale.weights.manifest import (
     BUNDLED,
     FILE_NAME,
@@ -55,10 +55,7 @@ def manifest_of(hub: str | None, refresh: bool = False) -> Manifest:
         return own_manifest()
     repository, _ = place = parse_repository(hub)
     path = fetch(HubFile(*place, FILE_NAME), refresh=refresh)
-    manifest, commit = (
-        read_manifest(path),
-        path.parent.name,
-    )  # the cache names a snapshot by its commit
+    manifest, commit = read_manifest(path), commit_of(path)
     entries = [
         e if e.repository else replace(e, repository=repository, revision=commit)
         for e in manifest.checkpoints
@@ -76,7 +73,14 @@ def find_model(source: str | None, scale: float | None = None, hub: str | None =
     if source.lower() in PLAIN:
         return Model(source.lower(), source)
     if source.startswith(SCHEME):
-        return _from_file(fetch(HubFile.parse(source)), source, scale)
+        path = fetch(HubFile.parse(source))
+        try:
+            return _from_file(path, source, scale)
+        except UpscaleError as error:
+            reason = str(error).removeprefix(f"{path}: ")
+            raise UpscaleError(
+                f"{source}: {reason}; if it has changed, `upscale pull` it"
+            ) from error
     if Path(source).suffix.lower() in (".safetensors", ".pth", ".pt"):
         return _from_file(Path(source), os.path.abspath(source), scale)
     manifests = manifest_of(hub), own_manifest()
@@ -90,7 +94,8 @@ def find_model(source: str | None, scale: float | None = None, hub: str | None =
     if Path(source).is_file():
         raise UpscaleError(f"{source}: a checkpoint is a .safetensors or .pth file")
     names = dict.fromkeys([*(name for manifest in manifests for name in manifest.models), *PLAIN])
-    raise UsageError(f"no model is named '{source}'; {suggestion(source, names)}")
+    stale = " (`upscale pull` renews the hub's list)" if hub else ""
+    raise UsageError(f"no model is named '{source}'{stale}; {suggestion(source, names)}")
 
 
 def locate(entry: Entry) -> Path:

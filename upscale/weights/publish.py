@@ -10,7 +10,14 @@ import huggingface_hub as hub
 
 from upscale.errors import UsageError
 from upscale.weights.checkpoint import write_checkpoint
-from upscale.weights.hub import HubFile, NotFoundError, fetch, hub_errors, parse_repository
+from upscale.weights.hub import (
+    HubFile,
+    NotFoundError,
+    commit_of,
+    fetch,
+    hub_errors,
+    parse_repository,
+)
 from upscale.weights.manifest import (
     FILE_NAME,
     Entry,
@@ -53,11 +60,15 @@ def push(address: str, models: Sequence[Model], public: bool) -> Manifest:
                 hub.CommitOperationAdd(name, content) for name, content in uploads.items()
             ]
             api.create_commit(
-                repository, operations, commit_message="Add upscale checkpoints", revision=revision
+                repository,
+                operations,
+                commit_message="Add upscale checkpoints",
+                revision=revision,
+                # The hub refuses the commit if someone has pushed since the manifest was read.
+                parent_commit=commit_of(earlier) if earlier else None,
             )
-    _existing(
-        HubFile(repository, revision, FILE_NAME)
-    )  # or `--hub` would go on using the cached one
+    # Or `--hub` would go on using the cached manifest.
+    _existing(HubFile(repository, revision, FILE_NAME))
     return manifest
 
 
@@ -78,7 +89,7 @@ def _gathered(models: Sequence[Model], folder: Path) -> list[tuple[Entry, Path]]
                     re.sub(r"[^\w.-]+", "-", re.sub(rf"[-_]x{scale}$", "", model.name)).strip("-.")
                     or "model"
                 )
-                path = folder / str(len(files))
+                path = folder / f"{len(files)}-{name}.safetensors"
                 write_checkpoint(path, variant.load())
                 entry = entry_for(name, path, variant.architecture)
             if files.setdefault(entry.file, (entry, path))[0] != entry:

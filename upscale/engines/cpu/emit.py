@@ -9,6 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 INT, INT32, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+ENTRY_POINT = "kernel"
 Type = Any  # llvmlite ships no annotations
 
 
@@ -114,12 +115,12 @@ class Variable:
 
 
 class Code:
-    """One function of integer arguments, named `main`, in a module of its own."""
+    """One function of integer arguments, in a module of its own."""
 
     def __init__(self, arguments: int) -> None:
         self.module = ir.Module()
         function = ir.Function(
-            self.module, ir.FunctionType(ir.VoidType(), [INT] * arguments), "main"
+            self.module, ir.FunctionType(ir.VoidType(), [INT] * arguments), ENTRY_POINT
         )
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())

@@ -3,12 +3,12 @@
 import ctypes
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from upscale.engines.base import Advance, Tile
+from upscale.engines.cpu.crew import Crew
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.layout import Layout
 from upscale.engines.cpu.program import Program
@@ -21,15 +21,6 @@ _Worker = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
 _MACS_BETWEEN_REPORTS = 4e9  # about a tenth of a second
 
 
-class _Crew:
-    """The threads and memory for one call at a time. Making either costs more than a small tile."""
-
-    def __init__(self, threads: int) -> None:
-        self.process = os.getpid()
-        self.helpers = ThreadPoolExecutor(max(threads - 1, 1))
-        self.workspace = np.zeros(0, np.float32)
-
-
 class CpuEngine:
     frees_the_cpu = False
 
@@ -39,7 +30,7 @@ class CpuEngine:
         self._weights, self._threads, self._bf16 = weights, threads, bf16
         self._target = target or host_target()
         self._programs: dict[Network, Program] = {}
-        self._idle: list[_Crew] = []  # no lock, which a fork could leave held
+        self._idle: list[Crew] = []  # no lock, which a fork could leave held
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
         # Large enough that the margins cost a few percent; the threads share each tile.
@@ -56,18 +47,21 @@ class CpuEngine:
         self._work(program, layout, crew, advance)
         self._idle.append(crew)
 
-    def _take_crew(self) -> _Crew:
+    def _take_crew(self) -> Crew:
         try:
             crew = self._idle.pop()
         except IndexError:
-            return _Crew(self._threads)
-        return crew if crew.process == os.getpid() else _Crew(self._threads)  # a fork drops threads
+            return Crew()
+        return crew if crew.process == os.getpid() else Crew()  # a fork drops threads
 
-    def _work(self, program: Program, layout: Layout, crew: _Crew, advance: Advance) -> None:
+    def _work(self, program: Program, layout: Layout, crew: Crew, advance: Advance) -> None:
         bands, threads, cancelled = layout.bands, layout.threads, np.zeros(1, np.int64)
         arrays = layout.place(crew.workspace)
         arrays |= {"progress": np.zeros((bands, PROGRESS_STRIDE), np.int64), "cancelled": cancelled}
-        addresses = np.empty((threads, program.records["entries"].max() + 16), np.int64)
+        # Each thread's table of a row's addresses, on cache lines of its own.
+        addresses = np.empty(
+            (threads, program.records["entries"].max() + PROGRESS_STRIDE), np.int64
+        )
         fields = {name: array.ctypes.data for name, array in arrays.items()} | _sleep()
         fields |= {"steps": len(program.steps), "band_rows": layout.band_rows, "threads": threads}
         job = np.array([fields[name] for name in JOB], np.int64)
@@ -80,13 +74,13 @@ class CpuEngine:
         band_macs = program.network.macs * layout.width * layout.band_rows
         at_once = threads * max(int(_MACS_BETWEEN_REPORTS / band_macs), 1)
         try:
-            helping = [crew.helpers.submit(work, thread, bands) for thread in range(1, threads)]
+            for thread in range(1, threads):
+                crew.start(thread - 1, partial(work, thread, bands))
             # This thread takes its share a little at a time, so that Ctrl-C can reach it.
             for first in range(0, bands, at_once):
                 work(first, min(first + at_once, bands))
                 advance(min(at_once, bands - first) / bands)
-            for helper in helping:
-                helper.result()
+            crew.wait_for(threads - 1)
         finally:
             cancelled[0] = 1
 

@@ -10,6 +10,7 @@ import platformdirs
 from llvmlite import binding
 
 from upscale.atomic import atomic_file
+from upscale.engines.cpu.emit import ENTRY_POINT
 from upscale.engines.cpu.target import Target
 
 _DIGEST_BYTES = 32
@@ -30,7 +31,7 @@ def address_of(kernel: Kernel, target: Target) -> int:
     engine.add_object_file(binding.ObjectFileRef.from_data(_cached_object(kernel, target)))
     engine.finalize_object()
     _loaded.append(engine)
-    return int(engine.get_function_address("main"))
+    return int(engine.get_function_address(ENTRY_POINT))
 
 
 def machine_for(target: Target) -> Any:

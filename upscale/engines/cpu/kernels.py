@@ -1,4 +1,4 @@
-"""The vector code. Each kernel makes one row of one step: `main(record, addresses)`.
+"""The vector code. Each kernel makes one row of one step: `kernel(record, addresses)`.
 
 A row is one *plane* of pixels for each channel, `pitch` bytes apart. Vectors run along the
 pixels, so a tap is only a load address, and no channel count wastes lanes. In bf16 a plane holds

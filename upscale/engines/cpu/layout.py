@@ -11,6 +11,7 @@ from upscale.images.pixels import Pixels
 
 _LINE = 16  # floats in a cache line
 _BANDS_A_THREAD = 24
+_MOST_THREADS = 64  # each needs scratch of its own
 _GUARD = 1  # a plane before the first, which holds its left border
 
 
@@ -28,7 +29,7 @@ class Layout:
         # Tall bands pass fewer rows between cores; short ones share the work more evenly.
         self.band_rows = band_rows = min(max(self._height // (_BANDS_A_THREAD * threads), 2), 8)
         self.bands = -(-(tile.keep.bottom + int(program.lag.max())) // band_rows)
-        self.threads = min(threads, self.bands)
+        self.threads = min(threads, self.bands, _MOST_THREADS)
         lanes = program.target.lanes
         self._vectors = max(-(-self.width // lanes), 2)
         # An odd number of lines spreads the planes over all the cache's sets.
@@ -97,7 +98,7 @@ class Layout:
         last = np.clip(-(-(keep.right + right) // lanes), first + 2, self._vectors)
         records["left"], records["right"] = first * lanes * 4, last * lanes * 4
         records["width"], records["pitch"] = 4 * self.width, 4 * self._pitch
-        for name in ("source_pitch", "times_pitch"):
+        for name in ("source_pitch", "times_pitch"):  # the program gave them in planes
             records[name] *= 4 * self._pitch
         records["wait_bands"] = np.where(self._carried, self._slack, self.bands)
         return records

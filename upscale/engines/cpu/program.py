@@ -158,7 +158,7 @@ class Program:
             (self._index[operand or step], 0, 0, 0) for operand in (step.times, step.plus)
         ]
         bf16, matrices = self._in_bf16(step), []
-        # Reads that differ only in dx share their cache lines. One of each comes first, to be prefetched.
+        # Reads that differ only in dx share cache lines. One of each goes first, to be prefetched.
         leading = {read._replace(dx=0): read for read in step.terms}.values()
         for read in dict.fromkeys([*leading, *step.terms]):
             (source, dy, dx, channels), matrix = read, step.terms[read]

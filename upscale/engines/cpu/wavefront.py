@@ -24,7 +24,7 @@ _SPINS = 20_000  # about the length of a step; longer than that, the other threa
 
 @dataclass(frozen=True)
 class Wavefront:
-    """`main(job, first band, stop band, addresses)`; `addresses` is room for one row's table."""
+    """`kernel(job, first band, stop band, addresses)`; `addresses` is room for one row's table."""
 
     def emit(self, target: Target) -> str:
         code = Code(4)
