@@ -1,7 +1,6 @@
 """The frames of an animation, each as the whole picture that a viewer shows."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
@@ -36,22 +35,3 @@ def _composited(image: PngImageFile, numbers: range, mode: str) -> Iterator[Fram
         yield Frame(np.asarray(canvas.convert(mode)), image.info["duration"])
         if disposal != Disposal.OP_NONE:
             canvas.paste(before if disposal == Disposal.OP_PREVIOUS else (0, 0, 0, 0), box)
-
-
-def check_gif_complete(file: BinaryIO) -> None:
-    """Pillow takes a GIF that is cut between two frames for a shorter one."""
-
-    def skip_palette(flags: bytes) -> None:
-        file.seek(3 << (flags[0] & 7) + 1 if flags and flags[0] & 0x80 else 0, 1)
-
-    file.seek(10)
-    skip_palette(file.read(3))
-    while (block := file.read(1)) != b";":
-        if not block:
-            raise EOFError("it ends early")
-        if block == b",":
-            skip_palette(file.read(9)[8:])
-        if block in (b",", b"!"):
-            file.seek(1, 1)
-            while length := int.from_bytes(file.read(1)):
-                file.seek(length, 1)

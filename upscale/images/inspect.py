@@ -16,9 +16,9 @@ from PIL.IcoImagePlugin import IcoImageFile
 
 from upscale.errors import UpscaleError, explain
 from upscale.images import formats, png
-from upscale.images.animation import check_gif_complete
 from upscale.images.description import Description, upright_page
 from upscale.images.exif import SHORT, Entry, Exif
+from upscale.images.gif import check_gif_complete
 from upscale.images.metadata import Chunk
 from upscale.images.pixels import expanded_mode
 from upscale.resources import DEFAULT_MEGAPIXELS

@@ -10,12 +10,12 @@ from PIL import Image
 from upscale.images import formats
 from upscale.images.bands import in_strips
 from upscale.images.description import Description, FrameBands, Page
+from upscale.images.gif import write_gif
 from upscale.images.metadata import IPTC_RESOURCE
 from upscale.images.pixels import Pixels, as_colour, peak_of, to_pillow
 from upscale.images.png import write_png
 
 _DEFAULT_QUALITY = {formats.JPEG: 95, formats.WEBP: 95, formats.AVIF: 90}
-_GIF_CLEAR = 255  # the palette entry for clear pixels
 
 
 def write_picture(file: BinaryIO, picture: Description, frames: Iterable[FrameBands]) -> None:
@@ -30,7 +30,7 @@ def write_picture(file: BinaryIO, picture: Description, frames: Iterable[FrameBa
         case formats.PNM:
             _write_pnm(file, picture.pages[0], next(iter(frames)).bands)
         case formats.GIF:
-            _write_gif(file, picture, _whole(picture, frames))
+            write_gif(file, picture, _whole(picture, frames))
         case _:
             _write_with_pillow(file, picture, _whole(picture, frames))
 
@@ -95,31 +95,6 @@ def _iptc_segment(iptc: bytes | None) -> bytes:
         + bytes(len(iptc) % 2)
     )
     return b"\xff\xed" + struct.pack(">H", len(body) + 2) + body
-
-
-def _write_gif(
-    file: BinaryIO, picture: Description, frames: Iterable[tuple[Image.Image, float]]
-) -> None:
-    """Frame by frame: Pillow's `save` would hold them all, and merge those that repeat."""
-    from PIL import GifImagePlugin
-
-    for index, (frame, milliseconds) in enumerate(frames):
-        # No dithering, which flickers in an animation.
-        indexed = frame.convert("RGB").quantize(_GIF_CLEAR, dither=Image.Dither.NONE)
-        palette = indexed.getpalette() or []
-        indexed.putpalette(palette + [0] * (768 - len(palette)))
-        options: dict[str, Any] = {"duration": round(milliseconds, -1), "include_color_table": True}
-        if frame.has_transparency_data:
-            indexed.paste(_GIF_CLEAR, mask=frame.getchannel("A").point(lambda a: 255 * (a < 128)))
-            options |= {"transparency": _GIF_CLEAR, "disposal": 2}
-        if index == 0:
-            indexed.info["version"] = b"89a"
-            repeats = {} if picture.plays == 1 else {"loop": min(max(picture.plays - 1, 0), 0xFFFF)}
-            file.writelines(GifImagePlugin.getheader(indexed, info=repeats)[0])
-        data = GifImagePlugin.getdata(indexed, **options)
-        file.writelines(data)
-        data.clear()  # a class holds this list until the collector runs
-    file.write(b";")
 
 
 def _write_pnm(file: BinaryIO, page: Page, bands: Iterable[Pixels]) -> None:
