@@ -1,12 +1,13 @@
 """Transparency: colour and alpha are upscaled apart, each made safe for the networks."""
 
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from upscale.images.pixels import Pixels, Size, quantised
+from upscale.images.pixels import Pixels, Size, peak_of, quantised
 
 
 def without_hidden_colour(colour: Pixels, alpha: Pixels) -> Pixels:
@@ -43,19 +44,22 @@ def _spread(seen: Image.Image, covers: list[Image.Image]) -> NDArray[np.float32]
 def without_ringing(
     bands: Iterable[Pixels], alpha: Pixels, size: Size, wrap: bool
 ) -> Iterator[Pixels]:
-    """Hold upscaled alpha within the range of the 3×3 pixels that it came from.
+    """Hold upscaled alpha near the four pixels around it: within their spread of their range.
 
     Clear and opaque areas then stay exactly so, and edges get no halo.
     """
     height, width = alpha.shape[:2]
     padded = np.pad(alpha[..., 0], 1, "wrap" if wrap else "edge")
-    around = [padded[y : y + height, x : x + width] for y in range(3) for x in range(3)]
-    low, high = around[0].copy(), around[0].copy()
-    for neighbour in around[1:]:
-        np.minimum(low, neighbour, out=low)
-        np.maximum(high, neighbour, out=high)
+    corners = padded[:-1, :-1], padded[:-1, 1:], padded[1:, :-1], padded[1:, 1:]
+    low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
+    spread = high - low
+    low, high = (
+        low - np.minimum(spread, low),
+        high + np.minimum(spread, peak_of(alpha.dtype) - high),
+    )
+    # The cell between four old pixels' centres in which each new pixel's centre lies.
     rows, columns = (
-        (2 * np.arange(new) + 1) * old // (2 * new)
+        ((2 * np.arange(new) + 1) * old + new) // (2 * new)
         for old, new in ((height, size[1]), (width, size[0]))
     )
     for band in bands:

@@ -13,7 +13,7 @@ from upscale.sizing import Target
 from upscale.weights.models import Model, find_model, manifest_of
 
 # A JPEG of this quality or better does best with the clean model; docs/model-card.md has the data.
-CLEAN_JPEG_QUALITY = 97.5
+CLEAN_JPEG_QUALITY = 92.5
 
 
 def choose_models(name: str | None, scale: float | None, hub: str | None) -> tuple[Model, Model]:
