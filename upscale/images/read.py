@@ -89,7 +89,7 @@ def _jpeg(file: BinaryIO, page: Page) -> Pixels:
     if page.cmyk or image.info.get("progressive") or (pixels[-1, -1] == 128).all():
         file.seek(0)
         try:
-            vips().Image.jpegload_buffer(file.read(), fail_on="warning", shrink=8).avg()
+            vips().Image.jpegload_buffer(file.read(), fail_on="warning", access="sequential").avg()
         except vips().Error as error:
             if "premature end" in str(error).lower():
                 raise EOFError("its picture data ends early") from error
