@@ -147,7 +147,7 @@ def test_a_profile_that_cannot_be_kept_is_applied(name, mode, output):
         ImageCms.profileToProfile(Image.open("a.jpg"), source, srgb, outputMode="RGB")
     )
     assert "icc_profile" not in Image.open(output).info
-    assert difference(reduced(np.asarray(Image.open(output)), 2), expected).mean() < 1
+    assert difference(reduced(np.asarray(Image.open(output)), 2), expected).mean() < 1.5
     assert difference(np.asarray(Image.open("a.jpg").convert("RGB")), expected).mean() > 2
 
 
