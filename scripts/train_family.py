@@ -15,71 +15,56 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from upscale.atomic import atomic_file
 from upscale.engines.devices import resolve_device
-from upscale.networks import PRESETS, Architecture
+from upscale.networks import PRESETS, SCNet
 from upscale.resources import usable_cores
 from upscale.scoring.datasets import Dataset, find_dataset
 from upscale.scoring.score import model_method, score
-from upscale.training.loop import Run
+from upscale.training.growth import block_weights, with_twin
+from upscale.training.loop import Run, train
 from upscale.training.pairs import TilePool
 from upscale.training.pictures import Pictures, split
 from upscale.training.recipe import Recipe
 from upscale.training.state import read_state, state_path
 from upscale.upscaler import Upscaler
-from upscale.weights.checkpoint import read_checkpoint
+from upscale.weights.checkpoint import Checkpoint, read_checkpoint
 from upscale.weights.manifest import BUNDLED, FILE_NAME, Entry, entry_for, read_manifest
 
 MANIFEST = Path(__file__).parents[1] / FILE_NAME
 SCORED_ON = ("Set5", "Set14", "B100")
+SCALES = (2, 3, 4)
+NETWORKS = PRESETS | {"scnet-photo": PRESETS["scnet-t"], "scnet-32": SCNet(4, blocks=32)}
+SHIPPED = [*PRESETS, "scnet-photo"]
 
 
 class Stage(NamedTuple):
+    """One model at several scales, which take turns to train the same blocks."""
+
+    name: str
     model: str
-    scale: int
-    parent: str | None
+    parent: str | None  # a model
     share: float  # of the time
     rate: float
-    direct: bool = False  # under the cheap stand-in head, so never bundled
+    scales: tuple[int, ...] = SCALES
 
-    @property
-    def name(self) -> str:
-        return f"{self.model}-x{self.scale}{'-direct' * self.direct}"
-
-    @property
-    def photo(self) -> bool:
-        return self.model == "scnet-photo"
-
-    @property
-    def architecture(self) -> Architecture:
-        preset = replace(PRESETS["scnet-t" if self.photo else self.model], scale=self.scale)
-        return replace(preset, head="direct") if self.direct else preset
+    def checkpoint(self, scale: int) -> str:
+        return f"{self.model}-x{scale}"
 
 
-# Blocks train under a cheap head first. Other scales, and then larger sizes, grow from the result.
+# Larger sizes grow from smaller ones. scnet-32 is only a step on the way.
 STAGES = [
-    Stage("scnet-t", 4, None, 27, 0.007, direct=True),
-    Stage("scffn", 4, None, 17, 0.007, direct=True),
-    Stage("scnet-t", 4, "scnet-t-x4-direct", 11, 0.003),
-    Stage("scffn", 4, "scffn-x4-direct", 7.5, 0.003),
-    Stage("scffn", 2, "scffn-x4", 3.5, 0.003),
-    Stage("scffn", 3, "scffn-x4", 4, 0.003),
-    Stage("scnet-t", 2, "scnet-t-x4-direct", 7, 0.003),
-    Stage("scnet-photo", 4, "scnet-t-x4", 16, 0.003),
-    Stage("scnet-photo", 2, "scnet-t-x2", 12, 0.003),
-    Stage("scnet-t", 3, "scnet-t-x2", 10, 0.003),
-    Stage("scnet-l", 4, "scnet-t-x4", 17, 0.001),
-    Stage("scnet-photo", 3, "scnet-t-x3", 7, 0.003),
-    Stage("scnet-t", 8, "scnet-t-x4", 4, 0.002),
-    Stage("scnet-l", 2, "scnet-t-x2", 8, 0.001),
-    Stage("scnet-l", 3, "scnet-t-x3", 8, 0.001),
-    Stage("scnet-b", 4, "scnet-t-x4", 8, 0.001),
-    Stage("scnet-b", 2, "scnet-t-x2", 5, 0.001),
-    Stage("scnet-b", 3, "scnet-t-x3", 5, 0.001),
+    Stage("scnet-t", "scnet-t", None, 35, 0.007),
+    Stage("scffn", "scffn", None, 60, 0.009),
+    Stage("scnet-32", "scnet-32", "scnet-t", 40, 0.004),
+    Stage("scnet-photo", "scnet-photo", "scnet-t", 15, 0.004),
+    Stage("scnet-t-x8", "scnet-t", "scnet-t", 4, 0.003, (8,)),
+    Stage("scnet-b", "scnet-b", "scnet-32", 30, 0.002),
+    Stage("scnet-l", "scnet-l", "scnet-32", 20, 0.001),
 ]
 
 
@@ -122,14 +107,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = parse_arguments()
     args.work.mkdir(parents=True, exist_ok=True)
-    stages = [
-        s
-        for s in STAGES
-        if (not args.only or s.name in args.only) and not (args.improve and s.direct)
-    ]
+    stages = [s for s in STAGES if not args.only or s.name in args.only]
+    stages = [s for s in stages if s.model in SHIPPED or not args.improve]
     seconds_per_share = 60 * args.minutes / sum(stage.share for stage in stages)
     deadline = time.time() + 60 * args.pause_after
-    waiting = [stage for stage in stages if not record_path(args, stage.name).exists()]
+    waiting = [stage for stage in stages if not is_finished(stage, args)]
     print(
         f"{len(stages) - len(waiting)} of {len(stages)} stages are finished in {args.work}",
         flush=True,
@@ -143,16 +125,21 @@ def main() -> None:
             for stage in ready[: args.workers - len(running)] if time.time() < deadline else []:
                 waiting.remove(stage)
                 running[
-                    pool.submit(train, stage, stage.share * seconds_per_share, deadline, args)
+                    pool.submit(train_stage, stage, stage.share * seconds_per_share, deadline, args)
                 ] = stage
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 future.result()
                 del running[future]
     for stage in stages:
-        if not record_path(args, stage.name).exists():
+        if not is_finished(stage, args):
             print(f"{stage.name} is not finished; run this again to go on")
-        elif datasets and not stage.direct:
-            bundle_if_better(stage, datasets, args)
+        elif datasets and stage.model in SHIPPED:
+            for scale in stage.scales:
+                bundle_if_better(stage.model, stage.checkpoint(scale), datasets, args)
+
+
+def is_finished(stage: Stage, args: argparse.Namespace) -> bool:
+    return all(record_path(args, stage.checkpoint(scale)).exists() for scale in stage.scales)
 
 
 def weights_path(args: argparse.Namespace, name: str) -> Path:
@@ -160,7 +147,7 @@ def weights_path(args: argparse.Namespace, name: str) -> Path:
 
 
 def record_path(args: argparse.Namespace, name: str) -> Path:
-    """Written last, so it also marks a stage as finished."""
+    """Written last, so it also marks a checkpoint as finished."""
     return args.work / f"{name}.json"
 
 
@@ -176,58 +163,66 @@ def load_pictures(tiles: Path, validation: Path, device: str) -> tuple[TilePool,
     return TilePool(training, torch.device(device)), held_out
 
 
-def train(stage: Stage, seconds: float, deadline: float, args: argparse.Namespace) -> None:
-    torch.set_num_threads(max(usable_cores() // args.workers, 1))
-    device, out = resolve_device(args.device), weights_path(args, stage.name)
-    parent = stage.name if args.improve else stage.parent
-    start, history = None, []
-    if parent and record_path(args, parent).exists():
-        start, history = (
-            read_checkpoint(weights_path(args, parent)),
-            json.loads(record_path(args, parent).read_bytes())["runs"],
+def start_of(
+    stage: Stage, scale: int, args: argparse.Namespace
+) -> tuple[Checkpoint | None, list[str]]:
+    """The weights that a checkpoint starts from, and the runs behind them."""
+    if not (stage.parent or args.improve):
+        return None, []
+    name = stage.checkpoint(scale) if args.improve else f"{stage.parent}-x{min(scale, SCALES[-1])}"
+    if record_path(args, name).exists():
+        path, record = weights_path(args, name), json.loads(record_path(args, name).read_bytes())
+    elif entry := bundled(name):
+        path, record = BUNDLED / entry.file, entry.training
+    else:
+        raise SystemExit(f"{stage.name} starts from {stage.parent}; add that to --only")
+    start = read_checkpoint(path)
+    if stage.model == "scnet-l" and not args.improve:
+        return with_twin(start), [*record["runs"], "doubled in width by its transposed twin"]
+    return start, record["runs"]
+
+
+def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Namespace) -> None:
+    device, threads = resolve_device(args.device), max(usable_cores() // args.workers, 1)
+    pictures = load_pictures(args.tiles, args.validation, device)
+    runs, histories = [], []
+    for scale in stage.scales:
+        start, history = start_of(stage, scale, args)
+        out = weights_path(args, stage.checkpoint(scale))
+        recipe = replace(
+            Recipe.suited_to(device, from_scratch=not start),
+            rate=args.rate or stage.rate,
+            seconds=seconds / len(stage.scales),
+            photo=stage.model == "scnet-photo",
+            tied=True,
+            seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run
         )
-    elif parent:
-        if not (entry := bundled(parent)):
-            raise SystemExit(f"{stage.name} starts from {parent}; add that to --only")
-        start, history = read_checkpoint(BUNDLED / entry.file), entry.training["runs"]
-    recipe = replace(
-        Recipe.suited_to(device, from_scratch=not start),
-        rate=args.rate or stage.rate,
-        seconds=seconds,
-        photo=stage.photo,
-        seed=zlib.crc32(f"{stage.name} {len(history)}".encode()),  # fresh batches for each run
-    )
-    state = read_state(state_path(out)) if state_path(out).exists() else None
-    run = Run(
-        stage.architecture,
-        recipe,
-        *load_pictures(args.tiles, args.validation, device),
-        out,
-        state or start,
-    )
-    if run.train(lambda progress: None, deadline - time.time()):
-        done = run.progress
+        state = read_state(state_path(out)) if state_path(out).exists() else None
+        architecture = replace(NETWORKS[stage.model], scale=scale)
+        runs.append(Run(architecture, recipe, *pictures, out, state or start, threads, checks=2))
+        runs[-1].share_with(runs[0], block_weights(architecture.network))
+        histories.append(history)
+    if train(runs, lambda progress: None, deadline - time.time()):
         summary = (
-            f"{stage.name}: {done.seconds:.0f} s on {device}, {done.steps} steps of {recipe.batch} "
-            "patches, "
-            f"{done.pixels / 1e6:.1f} M input pixels, rate {recipe.rate:g}"
+            f"{stage.model} at {', '.join(f'x{scale}' for scale in stage.scales)}: "
+            f"{seconds:.0f} s on {device}, {sum(run.progress.steps for run in runs)} steps of "
+            f"{recipe.batch} patches, {sum(run.progress.pixels for run in runs) / 1e6:.1f} M "
+            f"input pixels, rate {recipe.rate:g}"
         )
-        record: dict[str, Any] = {
-            "validation_psnr": round(done.psnr or 0, 4),
-            "runs": [*history, summary],
-        }
-        with atomic_file(record_path(args, stage.name)) as file:
-            file.write(json.dumps(record).encode())
-        print(f"{summary}: {done.psnr:.3f} dB", flush=True)
+        scores = [round(run.progress.psnr or 0, 4) for run in runs]
+        for run, history, psnr in zip(runs, histories, scores, strict=True):
+            record = {"validation_psnr": psnr, "runs": [*history, summary]}
+            with atomic_file(record_path(args, run.out.stem)) as file:
+                file.write(json.dumps(record).encode())
+        print(f"{summary}: {scores} dB", flush=True)
 
 
-def bundle_if_better(stage: Stage, datasets: list[Dataset], args: argparse.Namespace) -> None:
+def bundle_if_better(
+    model: str, name: str, datasets: list[Dataset], args: argparse.Namespace
+) -> None:
     """The validation tiles decide. The benchmark sets only report."""
-    path, training = (
-        weights_path(args, stage.name),
-        json.loads(record_path(args, stage.name).read_bytes()),
-    )
-    old = bundled(stage.name)
+    path, training = weights_path(args, name), json.loads(record_path(args, name).read_bytes())
+    old = bundled(name)
     if old and old.training["validation_psnr"] >= training["validation_psnr"]:
         return
     method = model_method(Upscaler(path, precision="fp32"))
@@ -236,19 +231,18 @@ def bundle_if_better(stage: Stage, datasets: list[Dataset], args: argparse.Names
         name: {"psnr": round(row.psnr, 3), "ssim": round(row.ssim, 4)} for name, row in rows.items()
     }
     entry = replace(
-        entry_for(stage.model, path, stage.architecture), scores=scores, training=training
+        entry_for(model, path, read_checkpoint(path).architecture), scores=scores, training=training
     )
     with atomic_file(BUNDLED / entry.file) as file:
         file.write(path.read_bytes())
     manifest = read_manifest(MANIFEST)
-    order = [*PRESETS, "scnet-photo"]
     entries = sorted(
         [*(e for e in manifest.checkpoints if e != old), entry],
-        key=lambda e: (order.index(e.model), e.scale),
+        key=lambda e: (SHIPPED.index(e.model), e.scale),
     )
     replace(manifest, checkpoints=entries).write(MANIFEST)
     print(
-        f"bundled {stage.name}: {' / '.join(f'{row.psnr:.2f}' for row in rows.values())}",
+        f"bundled {name}: {' / '.join(f'{row.psnr:.2f}' for row in rows.values())}",
         flush=True,
     )
 

@@ -175,7 +175,7 @@ def train(
     from upscale.training.state import State
 
     device = resolve_device(device)
-    torch.set_num_threads(thread_count(threads))
+    threads = thread_count(threads)
     start = _start(out, init, scale, resume, overwrite)
     architecture = _architecture(
         model,
@@ -201,9 +201,8 @@ def train(
     prepare_output(out, [], overwrite or isinstance(start, State))
     training, held_out = split(folder, validation, report_warning)
     remark(f"Training on {len(training)} pictures on {device}; {len(held_out)} held out")
-    _follow(
-        Run(architecture, recipe, TilePool(training, torch.device(device)), held_out, out, start)
-    )
+    pool = TilePool(training, torch.device(device))
+    _follow(Run(architecture, recipe, pool, held_out, out, start, threads))
 
 
 def _given(**values: object) -> dict[str, Any]:
@@ -262,12 +261,13 @@ def _architecture(
 
 def _follow(run: "Run") -> None:
     from upscale.engines.torch_engine import is_out_of_memory
+    from upscale.training.loop import train
 
     shown_share, shown_psnr = 0.0, run.progress.psnr
 
     def show(progress: "Progress") -> None:
         nonlocal shown_share, shown_psnr
-        share = run.recipe.share_done(progress)
+        share = run.share_done
         bar(share - shown_share, f"step {progress.steps}, loss {progress.loss:.4f}")
         if progress.psnr != shown_psnr:
             remark(
@@ -278,7 +278,7 @@ def _follow(run: "Run") -> None:
 
     with progress_bar(1) as bar:
         try:
-            run.train(show)
+            train([run], show)
         except (RuntimeError, MemoryError) as error:
             if isinstance(error, MemoryError) or is_out_of_memory(error):
                 raise UpscaleError("out of memory; try a smaller --batch or --patch") from error

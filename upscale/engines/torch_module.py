@@ -21,14 +21,14 @@ def evaluate(
     values = dict(zip(network.inputs, inputs, strict=True))
     last_reader = {source: node for node in network.nodes for source in node.sources}
     for node in network.nodes:
-        values[node] = _apply(node, [values[source] for source in node.sources], weights, gains)
+        values[node] = apply(node, [values[source] for source in node.sources], weights, gains)
         for source in node.sources:
             if last_reader[source] is node:
                 del values[source]
     return values[network.output]
 
 
-def _apply(
+def apply(
     node: Node,
     sources: list[Tensor],
     weights: Mapping[str, Tensor],

@@ -8,14 +8,21 @@ from numpy.typing import NDArray
 
 from upscale.errors import UsageError
 from upscale.networks import Architecture, Network, SCNet
-from upscale.networks.operations import MEAN_LEVEL, Conv, Enlarge, Image, Weights
+from upscale.networks.operations import MEAN_LEVEL, Add, Conv, Enlarge, Image, Weights
 from upscale.networks.scnet import SHIFTS
+from upscale.networks.symmetry import TRANSPOSITION, Indices, moved_places
 from upscale.weights.checkpoint import Checkpoint
 
 
 def uncentred_layers(network: Network) -> list[str]:
     """Layers that read the raw picture. Their bias also stands for centring it."""
     return [conv.name for conv in _convs(network) if isinstance(conv.sources[0], Image)]
+
+
+def block_weights(network: Network) -> list[str]:
+    """The hidden weights before the head, which every scale of a network has alike."""
+    last_join = [node for node in network.nodes if isinstance(node, Add) and node.scale == 1][-1]
+    return [f"{conv.name}.weight" for conv in _convs(Network(last_join))[1:]]
 
 
 def fresh_weights(network: Network, seed: int) -> Weights:
@@ -80,24 +87,41 @@ def _grown(source: SCNet, old_weights: Weights, target: SCNet, seed: int) -> Che
     groups = len(SHIFTS[source.shift])
     # Each old channel stays in its own shift group.
     kept = np.arange(grown.channels).reshape(groups, -1)[:, : source.channels // groups].ravel()
-
-    def places(old_count: int, new_count: int) -> NDArray[np.intp]:
-        if old_count == new_count:
-            return np.arange(old_count)
-        return np.arange(new_count).reshape(grown.channels, -1)[kept].ravel()
-
     for name, old in old_weights.items():
         parts = name.split(".")
         if parts[0] == "body":
             parts[1] = str(int(parts[1]) * grown.blocks // source.blocks)
         new = weights[".".join(parts)]
-        rows = places(len(old), len(new))
+        rows = _places(len(old), len(new), kept, grown.channels)
         if old.ndim == 1:
             new[rows] = old
         else:
             new[rows] = 0  # new channels feed the old ones through zeros
-            new[np.ix_(rows, places(old.shape[1], new.shape[1]))] = old
+            new[np.ix_(rows, _places(old.shape[1], new.shape[1], kept, grown.channels))] = old
     return Checkpoint(grown, weights)
+
+
+def with_twin(start: Checkpoint) -> Checkpoint:
+    """An SCNet twice as wide: the mean of `start` and of itself on the transposed picture."""
+    source = start.architecture
+    assert isinstance(source, SCNet)
+    wide, last = replace(source, channels=2 * source.channels), _convs(source.network)[-1].name
+    halves = np.arange(wide.channels).reshape(len(SHIFTS[source.shift]), 2, -1).swapaxes(0, 1)
+    weights = {name: np.zeros(shape, np.float32) for name, shape in wide.network.shapes.items()}
+    for name, moved in moved_places(source.network, TRANSPOSITION).items():
+        old, new = start.weights[name], weights[name]
+        for half, tensor in zip(halves, (old, old.take(moved)), strict=True):
+            sides = zip(old.shape[:2], new.shape[:2], strict=True)
+            places = np.ix_(*(_places(*counts, half.ravel(), wide.channels) for counts in sides))
+            new[places] += tensor / 2 if name.startswith(last) else tensor
+    return Checkpoint(wide, weights)
+
+
+def _places(old_count: int, new_count: int, kept: Indices, width: int) -> Indices:
+    """Where a tensor's old rows or columns go, when its old channels go to `kept`."""
+    if old_count == new_count:
+        return np.arange(old_count)
+    return np.arange(new_count).reshape(width, -1)[kept].ravel()
 
 
 def _resampled(tensor: NDArray[np.float32], old: int, new: int) -> NDArray[np.float32]:

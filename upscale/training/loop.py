@@ -5,7 +5,7 @@ import json
 import math
 import platform
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,23 +13,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from upscale.engines.cpu.target import host_target
-from upscale.engines.torch_module import evaluate
 from upscale.errors import UpscaleError
 from upscale.networks import Architecture, Network
 from upscale.networks.operations import MEAN_LEVEL, enlarge, image
+from upscale.training.gradients import Gradients, absolute_loss, root_squared_loss
 from upscale.training.growth import carried_over, fresh_weights, uncentred_layers
 from upscale.training.optimiser import Optimiser
 from upscale.training.pairs import Pairs, TilePool
 from upscale.training.pictures import Pictures
 from upscale.training.recipe import Progress, Recipe
 from upscale.training.state import State, log_path, state_path, write_state
+from upscale.training.ties import Ties
 from upscale.training.validation import Validation
 from upscale.weights.checkpoint import Checkpoint, write_checkpoint
 
 _WARM_UP_STEPS = 50
 _SQUARED_FINISH = 0.25  # the last share of a run, which minimises what PSNR measures
-_CHECKS = 10  # validations in a run
 _SAVE_SECONDS = 20
 _COLLAPSE = 3.0  # dB below bilinear, which an untrained network already matches
 _FLAT = 35.0  # dB; bilinear scores more only on flat pictures, where it is no yardstick
@@ -45,14 +44,18 @@ class Run:
         pool: TilePool,
         held_out: Pictures,
         out: Path,
-        start: Checkpoint | State | None = None,
+        start: Checkpoint | State | None,
+        threads: int,
+        checks: int = 10,
     ) -> None:
         self.architecture, self.recipe, self.out = architecture, recipe, out
         self._network, self._device = architecture.network, pool.tiles.device
+        self._gradients = Gradients(self._network, self._device, threads)
         self._pairs = Pairs(pool, architecture.scale, recipe.patch, recipe.photo)
         self._validation = Validation(held_out, architecture.scale, recipe.photo)
-        self._bf16 = _has_fast_bf16(self._device)
+        self._checks, self._saved = checks, time.monotonic()
         self._uncentred = uncentred_layers(self._network)
+        self._ties = Ties(self._network, self._device)
         if isinstance(start, Checkpoint):
             initial = carried_over(start, architecture, recipe.seed)
         else:
@@ -60,68 +63,65 @@ class Run:
         tensors = {
             name: torch.tensor(array, device=self._device) for name, array in initial.items()
         }
-        self._parameters = {
-            name: t.requires_grad_() for name, t in self._recentred(tensors, +1).items()
-        }
+        self._parameters = self._recentred(self._tied_if_asked(tensors), +1)
         self._optimiser = Optimiser(self._network, self._parameters)
-        self._tensors = self._parameters | self._optimiser.state
         bilinear = Network(enlarge(image(), "bilinear", architecture.scale))
         self._floor = min(self._validation.psnr(bilinear, {}, self._device), _FLAT) - _COLLAPSE
         if isinstance(start, State):
             self.progress = start.progress
             for name, tensor in self._tensors.items():
-                tensor.detach().copy_(start.tensors[name])
+                tensor.copy_(start.tensors[name])
         else:
             self.progress = Progress()
             log_path(out).write_bytes(b"")
 
-    def train(self, report: Callable[[Progress], None], pause_after: float = math.inf) -> bool:
-        """Run to the end and write the weights; or, after `pause_after` seconds, return False."""
-        _keep_freed_memory()
-        progress = self.progress
-        started = saved = last = time.monotonic()
-        while (share := self.recipe.share_done(progress)) < 1:
-            self._step(share)
-            now = time.monotonic()
-            progress.seconds += now - last
-            last, new_share = now, self.recipe.share_done(progress)
-            if new_share == 1:
-                break
-            pausing = now - started >= pause_after
-            check_due = int(new_share * _CHECKS) > int(share * _CHECKS)
+    @property
+    def share_done(self) -> float:
+        return self.recipe.share_done(self.progress)
+
+    def share_with(self, leader: "Run", names: Sequence[str]) -> None:
+        """From now on these hidden weights, and their momenta, are the leader's own tensors."""
+        for name in names:
+            self._parameters[name] = leader._parameters[name]
+            self._optimiser.state[f"momentum.{name}"] = leader._optimiser.state[f"momentum.{name}"]
+
+    def advance(self) -> None:
+        """Take one step, and validate or save if that is due."""
+        share, started = self.share_done, time.monotonic()
+        self._step(share)
+        self.progress.seconds += time.monotonic() - started
+        if self.share_done < 1:
+            check_due = int(self.share_done * self._checks) > int(share * self._checks)
             if check_due:
                 self._validate()
-            if check_due or pausing or now - saved >= _SAVE_SECONDS:
-                self._save()
-                saved = now
-            report(progress)
-            if pausing:
-                return False
-        self._validate()
-        self._save()
-        report(progress)
-        weights = {name: t.detach().cpu().numpy() for name, t in self._weights().items()}
-        write_checkpoint(self.out, Checkpoint(self.architecture, weights))
-        return True
+            if check_due or started - self._saved >= _SAVE_SECONDS:
+                self.save()
 
-    def _save(self) -> None:
+    def finish(self) -> None:
+        self._validate()
+        self.save()
+        # Rounding lets tied numbers drift apart in their last bits.
+        tensors = self._tied_if_asked(self._weights())
+        weights = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        write_checkpoint(self.out, Checkpoint(self.architecture, weights))
+
+    def save(self) -> None:
         write_state(
             state_path(self.out),
             State(self.architecture, self.recipe, self.progress, self._tensors),
         )
+        self._saved = time.monotonic()
+
+    @property
+    def _tensors(self) -> dict[str, Tensor]:
+        return self._parameters | self._optimiser.state
 
     def _step(self, share: float) -> None:
         progress = self.progress
         random = np.random.default_rng([self.recipe.seed, progress.steps])
         small, truth = self._pairs.batch(self.recipe.batch, random)
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bf16):
-            error = evaluate(self._network, self._weights(), small) - truth
-        if share < 1 - _SQUARED_FINISH:
-            loss = error.abs().mean()
-        else:  # the root for each patch, so that the busiest patches do not take over
-            loss = (error.square().mean((1, 2, 3)) + 1e-8).sqrt().mean()
-        gradients = torch.autograd.grad(loss, list(self._parameters.values()))
-        value = loss.item()
+        loss = absolute_loss if share < 1 - _SQUARED_FINISH else root_squared_loss
+        value, gradients = self._gradients(self._weights(), small, truth, loss)
         if not value < 1:  # an error beyond the whole range of a pixel, or NaN
             raise self._diverged()
         progress.steps += 1
@@ -130,9 +130,12 @@ class Run:
         rate = self.recipe.rate * min(
             progress.steps / _WARM_UP_STEPS, 1, (1 - share) / self.recipe.decay
         )
-        self._optimiser.step(
-            dict(zip(self._parameters, gradients, strict=True)), rate, progress.steps
-        )
+        for name in self._uncentred:  # their weights also move the checkpoint's bias
+            through_bias = MEAN_LEVEL * gradients[f"{name}.bias"].view(-1, 1, 1, 1)
+            gradients[f"{name}.weight"] = gradients[f"{name}.weight"] - through_bias
+        if self.recipe.tied:
+            gradients = {name: self._ties.averaged(name, g) for name, g in gradients.items()}
+        self._optimiser.step(gradients, rate, progress.steps)
 
     def _validate(self) -> None:
         score = self._validation.psnr(self._network, self._weights(), self._device)
@@ -148,6 +151,11 @@ class Run:
             f"written; try a --rate below {self.recipe.rate:g}"
         )
 
+    def _tied_if_asked(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        if not self.recipe.tied:
+            return tensors
+        return {name: self._ties.tied(name, tensor) for name, tensor in tensors.items()}
+
     def _weights(self) -> dict[str, Tensor]:
         return self._recentred(self._parameters, -1)
 
@@ -159,10 +167,23 @@ class Run:
         return tensors | {f"{n}.bias": tensors[f"{n}.bias"] + sign * s for n, s in shifts.items()}
 
 
-def _has_fast_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return device.type == "cpu" and host_target().bf16_dot
+def train(
+    runs: Sequence[Run], report: Callable[[Progress], None], pause_after: float = math.inf
+) -> bool:
+    """Take turns to the end and write the weights; or, after `pause_after` s, return False."""
+    _keep_freed_memory()
+    deadline = time.monotonic() + pause_after
+    while (run := min(runs, key=lambda run: run.share_done)).share_done < 1:
+        run.advance()
+        report(run.progress)
+        if time.monotonic() >= deadline:
+            for run in runs:
+                run.save()
+            return False
+    for run in runs:
+        run.finish()
+        report(run.progress)
+    return True
 
 
 def _keep_freed_memory() -> None:

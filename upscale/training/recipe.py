@@ -23,6 +23,7 @@ class Recipe:
     steps: int | None = None
     seconds: float | None = None
     decay: float = 0.5  # the last share of the run, over which the rate falls to zero
+    tied: bool = False  # so that a turned picture gives the turned result
     photo: bool = False
     seed: int = 0
 

@@ -63,6 +63,16 @@ class Value:
             builder.shuffle_vector(first, vector, ir.VectorType(INT32, lanes)(None))
         )
 
+    def shuffled(self, lanes: Sequence[int], more: Value | None = None) -> Value:
+        """These lanes of this vector followed by `more`, or by zeros."""
+        order = ir.VectorType(INT32, len(lanes))(list(lanes))
+        rest = more.raw if more else self.type(None)
+        return self.code.wrap(self.code.builder.shuffle_vector(self.raw, rest, order))
+
+    def multiply_add(self, factor: Value, total: Operand) -> Value:
+        name = f"llvm.fmuladd.v{self.type.count}f32"
+        return self.code.intrinsic(name, self.type, self, factor, self.code.value(total, self.type))
+
     def pointer(self, kind: Type) -> Any:
         return self.code.builder.inttoptr(self.raw, kind.as_pointer())
 
@@ -131,6 +141,14 @@ class Code:
 
     def value(self, operand: Operand, kind: Type = INT) -> Value:
         return operand if isinstance(operand, Value) else self.wrap(kind(operand))
+
+    def table(self, numbers: Sequence[int]) -> Value:
+        """The address of a constant table of 64-bit integers."""
+        kind = ir.ArrayType(INT, len(numbers))
+        table = ir.GlobalVariable(self.module, kind, self.module.get_unique_name("table"))
+        table.initializer, table.global_constant = kind(list(numbers)), True
+        table.linkage = "private"
+        return self.wrap(self.builder.ptrtoint(table, INT))
 
     def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value:
         signature = ir.FunctionType(result, [argument.type for argument in arguments])

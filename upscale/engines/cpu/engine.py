@@ -58,10 +58,9 @@ class CpuEngine:
         bands, threads, cancelled = layout.bands, layout.threads, np.zeros(1, np.int64)
         arrays = layout.place(crew.workspace)
         arrays |= {"progress": np.zeros((bands, PROGRESS_STRIDE), np.int64), "cancelled": cancelled}
-        # Each thread's table of a row's addresses, on cache lines of its own.
-        addresses = np.empty(
-            (threads, program.records["entries"].max() + PROGRESS_STRIDE), np.int64
-        )
+        # Each thread's table of a row's addresses and then its panel, on cache lines of its own.
+        room = program.records["entries"].max() + program.panel_bytes // 8 + 2 * PROGRESS_STRIDE
+        addresses = np.empty((threads, room), np.int64)
         fields = {name: array.ctypes.data for name, array in arrays.items()} | _sleep()
         fields |= {"steps": len(program.steps), "band_rows": layout.band_rows, "threads": threads}
         job = np.array([fields[name] for name in JOB], np.int64)

@@ -5,10 +5,12 @@ pixels, so a tap is only a load address, and no channel count wastes lanes. In b
 two channels, as the halves of each 32-bit lane.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from llvmlite import ir
+from numpy.typing import NDArray
 
 from upscale.engines.cpu.emit import FLOAT, INT32, Code, Value, Variable
 from upscale.engines.cpu.target import Target
@@ -33,7 +35,7 @@ RECORD = (
 OUT, OUT_BF16, TIMES, PLUS, GATHERED = range(5)
 UNROLL = 4
 BORDER = 2  # zero pixels on each side of a row: the longest step of any shift
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True)
@@ -49,24 +51,13 @@ class ProductKernel:
     def emit(self, target: Target) -> str:
         code = Code(2)
         step, addresses = code.fields(code.arguments[0], RECORD), code.arguments[1]
-        size = 4 * target.lanes
-        x = Variable(step["left"])
-
-        def left_over() -> Value:
-            return step["right"] - x.value
-
-        # Tiles of three vectors, then of two. One alone would wait on its own multiply-adds.
-        with code.repeat(lambda: left_over().equals(3 * size) | (left_over() > 4 * size)):
-            self._tiles(code, target, step, x.value, 3)
-            x.value += 3 * size
-        with code.repeat(lambda: left_over() > 0):
-            self._tiles(code, target, step, x.value, 2)
-            x.value += 2 * size
+        for x, vectors in tiles_of_row(code, step, 4 * target.lanes, 3):
+            self._tiles(code, target, step, x, vectors)
         planes = step["groups"] * self.group
         if self.out:
-            _clear_right_border(code, step, addresses.item(OUT), planes)
+            clear_right_border(code, step, addresses.item(OUT), planes)
         if self.out_bf16:
-            _clear_right_border(code, step, addresses.item(OUT_BF16), planes >> 1)
+            clear_right_border(code, step, addresses.item(OUT_BF16), planes >> 1)
         return code.finish()
 
     def _tiles(
@@ -84,7 +75,7 @@ class ProductKernel:
             return (weights.value + 4 * index).load(FLOAT).spread(target.lanes)
 
         def prefetch_next_tile(address: Value, to_write: bool = False) -> None:
-            for line in range(0, 3 * size, _CACHE_LINE):
+            for line in range(0, 3 * size, CACHE_LINE):
                 (address + ((vectors + 1) * size + line)).prefetch(to_write)
 
         with code.count(0, step["groups"]) as group:
@@ -133,7 +124,7 @@ class ProductKernel:
                         (out[c] + v * size).store(result)
                     results.append(result)
                     if out_bf16 and c % 2:
-                        (out_bf16[c // 2] + v * size).store(_paired(*results[-2:]))
+                        (out_bf16[c // 2] + v * size).store(paired(*results[-2:]))
 
 
 @dataclass(frozen=True)
@@ -172,8 +163,26 @@ class CopyKernel:
                         value = level.cast("fptosi", INT32).cast("trunc", integer)
                     destination.store(value)
         if self.inward:
-            _clear_right_border(code, step, planes, code.value(self.channels))
+            clear_right_border(code, step, planes, code.value(self.channels))
         return code.finish()
+
+
+def tiles_of_row(
+    code: Code, step: dict[str, Value], size: int, most: int
+) -> Iterator[tuple[Value, int]]:
+    """Loops of three vectors, then of two. One alone would wait on its own multiply-adds."""
+    x = Variable(step["left"])
+
+    def left_over() -> Value:
+        return step["right"] - x.value
+
+    if most == 3:
+        with code.repeat(lambda: left_over().equals(3 * size) | (left_over() > 4 * size)):
+            yield x.value, 3
+            x.value += 3 * size
+    with code.repeat(lambda: left_over() > 0):
+        yield x.value.at_most(step["right"] - 2 * size), 2
+        x.value += 2 * size
 
 
 def multiply_add(target: Target, bf16: bool, a: Value, b: Value, total: Value) -> Value:
@@ -183,21 +192,27 @@ def multiply_add(target: Target, bf16: bool, a: Value, b: Value, total: Value) -
         a, b = (operand.cast("bitcast", halves) for operand in (a, b))
         return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", vector, total, a, b)
     for left, right in zip(_unpaired(a), _unpaired(b), strict=True) if bf16 else [(a, b)]:
-        total = code.intrinsic(f"llvm.fmuladd.v{target.lanes}f32", vector, left, right, total)
+        total = left.multiply_add(right, total)
     return total
 
 
-def _clear_right_border(code: Code, step: dict[str, Value], row: Value, planes: Value) -> None:
+def clear_right_border(code: Code, step: dict[str, Value], row: Value, planes: Value) -> None:
     """The last vector spills past the picture's edge, where taps must find zeros."""
     with code.count(0, planes * step["pitch"], step["pitch"]) as plane:
         (row + plane + step["width"]).store(code.value(0, ir.IntType(32 * BORDER)))
 
 
-def _paired(even: Value, odd: Value) -> Value:
+def paired(even: Value, odd: Value) -> Value:
     """Two fp32 vectors, rounded to bf16, in the halves of one."""
     bits = ir.VectorType(INT32, even.type.count)
     low, high = (half.cast("bitcast", bits) + 0x8000 for half in (even, odd))
     return (low >> 16) | (high & -0x10000)
+
+
+def paired_weights(floats: NDArray[np.float32]) -> NDArray[np.uint32]:
+    """As `paired`, for neighbours on the last axis."""
+    rounded = (floats.view(np.uint32) + np.uint32(0x8000)) >> 16
+    return (rounded[..., ::2] | rounded[..., 1::2] << 16).astype(np.uint32)
 
 
 def _unpaired(pair: Value) -> list[Value]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from upscale.networks.graph import Network, in_order
 from upscale.networks.operations import Add, Conv, Enlarge, Gate, Multiply, Node, Offset, Weights
+from upscale.networks.symmetry import Indices, Orbits, tied_convolutions
 
 Matrix = NDArray[np.float32]
 Phase = tuple[int, int]
@@ -84,6 +85,14 @@ class EdgeGain(Step):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Part(Step):
+    """Some channels of another step. It does no work: convolutions read straight through it."""
+
+    whole: Step
+    first: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Product(Step):
     """`leaky_relu((bias + sum of matrix @ read) * times) + plus`."""
 
@@ -93,6 +102,7 @@ class Product(Step):
     times: Step | None = None
     slope: float | None = None
     plus: Step | None = None
+    orbits: Orbits | None = None  # of the terms' matrices side by side, if those are tied
 
     @property
     def reads(self) -> list[Read]:
@@ -107,12 +117,13 @@ def lower(network: Network, weights: Weights) -> list[Step]:
         node: {phase: Load(node.channels, index, phase) for phase in _phases(node.scale)}
         for index, node in enumerate(network.inputs)
     }
+    tied = tied_convolutions(network, weights)
     for node in network.nodes:
         # Fusing copies a step, so fuse into the operand that nothing else reads.
         first, *others = (maps[source] for source in sorted(node.sources, key=readers.__getitem__))
         match node:
             case Conv():
-                maps[node] = _conv(node, maps, weights)
+                maps[node] = _conv(node, maps, weights, tied.get(node))
             case Enlarge():
                 maps[node] = _enlarge(node, first)
             case Add():
@@ -140,19 +151,23 @@ def _phases(scale: int) -> list[Phase]:
 def _read(phases: Phases, y: int, x: int, channels: range) -> Read:
     """The map's pixel (y, x), counted at its own scale from the corner of an input pixel."""
     scale = math.isqrt(len(phases))
-    return Read(phases[y % scale, x % scale], y // scale, x // scale, channels)
+    step = phases[y % scale, x % scale]
+    if isinstance(step, Part):
+        channels = range(step.first + channels.start, step.first + channels.stop)
+        step = step.whole
+    return Read(step, y // scale, x // scale, channels)
 
 
-def _conv(node: Conv, maps: dict[Node, Phases], weights: Weights) -> Phases:
+def _conv(node: Conv, maps: dict[Node, Phases], weights: Weights, orbits: Orbits | None) -> Phases:
     source = node.sources[0]
     if isinstance(source, Enlarge) and source.method == "bilinear" and not node.radius:
         # A 1×1 convolution commutes with the enlargement, so it runs at the small size.
-        small = _products(replace(node, slope=None), maps[source.sources[0]], weights)
+        small = _products(replace(node, slope=None), maps[source.sources[0]], weights, orbits)
         return {p: replace(s, slope=node.slope) for p, s in _bilinear(small, source.factor).items()}
-    return _products(node, maps[source], weights)
+    return _products(node, maps[source], weights, orbits)
 
 
-def _products(node: Conv, source: Phases, weights: Weights) -> Phases:
+def _products(node: Conv, source: Phases, weights: Weights, orbits: Orbits | None) -> Phases:
     blocks = np.split(node.matrix(weights), len(node.taps), axis=1)
     # After a nearest enlargement, taps read the same pixel and phases do the same work: both merge.
     distinct: dict[tuple[Read, ...], Step] = {}
@@ -163,7 +178,8 @@ def _products(node: Conv, source: Phases, weights: Weights) -> Phases:
             terms: dict[Read, Matrix] = {}
             for read, block in zip(reads, blocks, strict=True):
                 terms[read] = terms[read] + block if read in terms else block
-            distinct[reads] = Product(node.channels, terms, node.biases(weights), slope=node.slope)
+            step = Product(node.channels, terms, node.biases(weights), slope=node.slope)
+            distinct[reads] = replace(step, orbits=orbits) if len(terms) == len(reads) else step
         result[y, x] = distinct[reads]
     return result
 
@@ -172,15 +188,30 @@ def _enlarge(node: Enlarge, source: Phases) -> Phases:
     factor = node.factor
     if node.method == "bilinear":
         return dict(_bilinear(source, factor))
-    result = {(y, x): source[y // factor, x // factor] for y, x in _phases(node.scale)}
-    if node.method == "pixelshuffle":
-        for (y, x), step in result.items():
-            if not isinstance(step, Product) or step.depthwise or step.times or step.plus:
-                raise NotImplementedError("a pixel shuffle must follow a convolution")
-            rows = slice(y % factor * factor + x % factor, None, factor**2)
-            terms = {read: matrix[rows] for read, matrix in step.terms.items()}
-            result[y, x] = replace(step, channels=node.channels, terms=terms, bias=step.bias[rows])
-    return result
+    if node.method == "nearest":
+        return {(y, x): source[y // factor, x // factor] for y, x in _phases(node.scale)}
+    parts = {phase: _sub_pixels(step, factor**2) for phase, step in source.items()}
+    return {
+        (y, x): parts[y // factor, x // factor][y % factor * factor + x % factor]
+        for y, x in _phases(node.scale)
+    }
+
+
+def _sub_pixels(step: Step, count: int) -> list[Step]:
+    if not isinstance(step, Product) or step.depthwise or step.times or step.plus:
+        raise NotImplementedError("a pixel shuffle must follow a convolution")
+    rows = np.arange(step.channels).reshape(-1, count).T
+
+    def only(kept: Indices) -> Product:
+        terms = {read: matrix[kept] for read, matrix in step.terms.items()}
+        return replace(step, channels=len(kept), terms=terms, bias=step.bias[kept])
+
+    if not step.orbits:
+        return [only(kept) for kept in rows]
+    # A turn takes one sub-pixel to another, so one step must make them all.
+    orbits = step.orbits._replace(rows=rows.ravel().argsort()[step.orbits.rows])
+    whole, channels = replace(only(rows.ravel()), orbits=orbits), rows.shape[1]
+    return [Part(channels, whole, first) for first in range(0, step.channels, channels)]
 
 
 def _bilinear(source: Phases, factor: int) -> dict[Phase, Product]:

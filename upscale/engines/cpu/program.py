@@ -1,21 +1,33 @@
 """A network made ready for the kernels: all that does not depend on the size of a tile."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.engines.cpu.jit import address_of
-from upscale.engines.cpu.kernels import GATHERED, RECORD, UNROLL, ProductKernel
-from upscale.engines.cpu.lowering import GROUP, EdgeGain, Gain, Load, Product, Step, Store, lower
+from upscale.engines.cpu.jit import Kernel, address_of
+from upscale.engines.cpu.kernels import GATHERED, RECORD, UNROLL, ProductKernel, paired_weights
+from upscale.engines.cpu.lowering import (
+    GROUP,
+    EdgeGain,
+    Gain,
+    Load,
+    Product,
+    Read,
+    Step,
+    Store,
+    lower,
+)
 from upscale.engines.cpu.target import Target
+from upscale.engines.cpu.tied_kernel import TIED_SHARE, TiedKernel
 from upscale.networks import Network
 from upscale.networks.operations import Node, Weights
 
 Table = NDArray[np.int64]
+Entry = tuple[int, int, int, int]  # an address: row table, dy, plane, dx
 RECORD_TYPE = np.dtype([(name, np.int64) for name in RECORD])
 
 
@@ -69,6 +81,7 @@ class Program:
         self.slots, self.slot_planes = self._assign_slots()
         self.records = np.zeros(len(self.steps), RECORD_TYPE)
         self._packed: dict[bytes, NDArray[np.uint32]] = {}
+        self.panel_bytes = 0
         tables = [
             self._prepare(step, record)
             for step, record in zip(self.steps, self.records, strict=True)
@@ -77,7 +90,8 @@ class Program:
         self.records["entries"] = [len(table) for table in tables]
         self.records["first_entry"] = self.records["entries"].cumsum() - self.records["entries"]
         self.records["lag"], self.records["wait_step"] = self.lag, self.last_reader
-        work = (self.records["entries"] * self.planes).cumsum()
+        shares = [TIED_SHARE if getattr(step, "orbits", None) else 1 for step in self.steps]
+        work = (self.records["entries"] * self.planes * shares).cumsum()
         self.lifetime = (work[self.last_reader] - work) / work[-1]  # as a share of a band's time
 
     def _port(self, node: Node, input_index: int | None) -> Port:
@@ -96,9 +110,10 @@ class Program:
 
     def _in_bf16(self, step: Step) -> bool:
         """The picture itself, and the skip that blends it, stay exact: bf16 would band them."""
-        if not (self._bf16 and isinstance(step, Product)) or step.depthwise:
+        if not (self._bf16 and isinstance(step, Product)) or step.depthwise or step.orbits:
             return False
-        return all(isinstance(r.source, Product) and r.source.channels > 3 for r in step.terms)
+        sources = (read.source for read in step.terms)
+        return all(isinstance(s, Product) and s.channels > 3 and not s.orbits for s in sources)
 
     def _trace_usage(self) -> dict[Step, Usage]:
         usage = {step: Usage(last_reader=index) for index, step in enumerate(self.steps)}
@@ -140,8 +155,8 @@ class Program:
                 free[self.planes[done]].append(slots[done])
         return slots, total
 
-    def _prepare(self, step: Step, record: np.void) -> list[tuple[int, int, int, int]]:
-        """Fill in the record, and list the step's addresses as (row table, dy, plane, dx)."""
+    def _prepare(self, step: Step, record: np.void) -> list[Entry]:
+        """Fill in the record, and list the step's addresses."""
         own, use = self._index[step], self._usage[step]
         entries = [(own, 0, 0, 0), (own, 0, use.fp32_planes, 0), (own, 0, 0, 0), (own, 0, 0, 0)]
         match step:
@@ -157,9 +172,31 @@ class Program:
         entries[2:] = [
             (self._index[operand or step], 0, 0, 0) for operand in (step.times, step.plus)
         ]
-        bf16, matrices = self._in_bf16(step), []
-        # Reads that differ only in dx share cache lines. One of each goes first, to be prefetched.
-        leading = {read._replace(dx=0): read for read in step.terms}.values()
+        record["times_pitch"] = not isinstance(step.times, EdgeGain)
+        return entries + (self._prepare_tied if step.orbits else self._prepare_plain)(step, record)
+
+    def _prepare_tied(self, step: Product, record: np.void) -> list[Entry]:
+        def planes(reads: Iterable[Read]) -> list[Entry]:
+            return [(self._index[r.source], r.dy, c, r.dx) for r in reads for c in r.channels]
+
+        assert step.orbits
+        gathered, ahead = planes(step.terms), planes(_leading(step))
+        rows, columns = step.orbits
+        kernel = TiedKernel(
+            len(rows), len(columns), self._bf16, bool(step.times), step.slope, bool(step.plus)
+        )
+        matrix = np.hstack(list(step.terms.values()))
+        self._set_kernel(record, kernel, kernel.packed(matrix, step.bias, step.orbits, self.target))
+        self.panel_bytes = max(self.panel_bytes, kernel.panel_bytes(self.target))
+        record["prefetched"] = len(ahead)
+        return ahead * (len(ahead) < len(gathered)) + [
+            gathered[c] for c in columns.ravel().tolist()
+        ]
+
+    def _prepare_plain(self, step: Product, record: np.void) -> list[Entry]:
+        use, bf16, leading = self._usage[step], self._in_bf16(step), _leading(step)
+        entries: list[Entry] = []
+        matrices = []
         for read in dict.fromkeys([*leading, *step.terms]):
             (source, dy, dx, channels), matrix = read, step.terms[read]
             planes = channels
@@ -171,25 +208,30 @@ class Program:
             entries += [(self._index[source], dy, plane, dx) for plane in planes]
             matrices.append(matrix)
             if len(matrices) == len(leading):
-                record["prefetched"] = len(entries) - GATHERED
-        entries += [entries[-1]] * (-(len(entries) - GATHERED) % UNROLL)
+                record["prefetched"] = len(entries)
+        entries += [entries[-1]] * (-len(entries) % UNROLL)
         wide = (
             self.target.registers >= 32 and step.channels % (2 * GROUP) == 0 and not step.depthwise
         )
         group = 2 * GROUP if wide else GROUP
-        packed = _packed(
-            step, np.ascontiguousarray(np.hstack(matrices)), len(entries) - GATHERED, group, bf16
-        )
-        packed = self._packed.setdefault(packed.tobytes(), packed)  # phases share most weights
+        packed = _packed(step, np.ascontiguousarray(np.hstack(matrices)), len(entries), group, bf16)
         times, plus = step.times is not None, step.plus is not None
         kernel = ProductKernel(
             group, bf16, times, step.slope, plus, bool(use.fp32_planes), bool(use.bf16_planes)
         )
+        self._set_kernel(record, kernel, packed)
+        record["source_pitch"] = group * step.depthwise
+        return entries
+
+    def _set_kernel(self, record: np.void, kernel: Kernel, packed: NDArray[np.uint32]) -> None:
+        packed = self._packed.setdefault(packed.tobytes(), packed)  # phases share most weights
         record["kernel"] = address_of(kernel, self.target)
         record["weights"], record["groups"] = packed.ctypes.data, len(packed)
-        record["source_pitch"] = group * step.depthwise
-        record["times_pitch"] = not isinstance(step.times, EdgeGain)
-        return entries
+
+
+def _leading(step: Product) -> list[Read]:
+    """Reads that differ only in dx share cache lines, so only one of each is prefetched."""
+    return list({read._replace(dx=0): read for read in step.terms}.values())
 
 
 def _padded(count: int, multiple: int) -> int:
@@ -200,10 +242,7 @@ def _packed(
     step: Product, matrix: NDArray[np.float32], planes: int, group: int, bf16: bool
 ) -> NDArray[np.uint32]:
     """For each group of outputs: its biases, then its weights in the order that they are used."""
-    bits: NDArray[np.integer] = matrix.view(np.uint32)
-    if bf16:
-        rounded = (bits + 0x8000) >> 16
-        bits = rounded[:, ::2] | rounded[:, 1::2] << 16
+    bits = paired_weights(matrix) if bf16 else matrix.view(np.uint32)
     if step.depthwise:
         bits = np.resize(bits, (step.channels, bits.shape[1]))
     table = np.zeros((_padded(step.channels, group), 1 + planes), np.uint32)

@@ -1,0 +1,215 @@
+"""A product of tied weights, in 5/16 of the multiply-adds.
+
+In the order of its orbits, a tied matrix is made of 4×4 circulant blocks. A Fourier transform of
+length four makes each block two real factors and a complex one, which takes three real products.
+So the kernel turns each four inputs into five sums, multiplies these by five matrices that are a
+quarter of the size each way, and turns each five results into four outputs.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from llvmlite import ir
+from numpy.typing import NDArray
+
+from upscale.engines.cpu.emit import FLOAT, INT32, Code, Value, Variable
+from upscale.engines.cpu.kernels import (
+    CACHE_LINE,
+    GATHERED,
+    OUT,
+    PLUS,
+    RECORD,
+    TIMES,
+    clear_right_border,
+    multiply_add,
+    paired,
+    paired_weights,
+    tiles_of_row,
+)
+from upscale.engines.cpu.target import Target
+from upscale.networks.symmetry import Orbits
+
+TIED_SHARE = 5 / 16
+# From a circulant block's first row to the factors of the five sums.
+_FACTORS = (
+    np.array([[1, 1, 1, 1], [1, -1, 1, -1], [2, 0, -2, 0], [-2, 2, 2, -2], [2, 2, -2, -2]]) / 4
+)
+# From four biases to the five sums' first values.
+_STARTS = np.array([[1, 1, 0, 2, 0], [1, -1, 0, 0, -2], [1, 1, 0, -2, 0], [1, -1, 0, 0, 2]]) / 4
+_PARTS = len(_FACTORS)
+
+
+def _five_sums(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
+    even, odd, real, imaginary = a + c, b + d, a - c, b - d
+    return [even + odd, even - odd, real + imaginary, imaginary, real]
+
+
+def _four_outputs(parts: list[Value]) -> list[Value]:
+    even, odd = parts[0] + parts[1], parts[0] - parts[1]
+    real, imaginary = parts[2] + parts[3], parts[2] - parts[4]
+    return [even + real, odd + imaginary, even - real, odd - imaginary]
+
+
+@dataclass(frozen=True)
+class TiedKernel:
+    """The last addresses are the inputs, orbit by orbit. The thread's panel follows them."""
+
+    rows: int  # orbits of outputs
+    columns: int  # orbits of inputs
+    bf16: bool
+    times: bool
+    slope: float | None
+    plus: bool
+
+    def packed(
+        self, matrix: NDArray[np.float32], bias: NDArray[np.float32], orbits: Orbits, target: Target
+    ) -> NDArray[np.uint32]:
+        """For each group of orbits: the five parts' biases and weights, then the output planes."""
+        group = self._register_tile(target)[0]
+        factors = matrix[orbits.rows[:, 0]][:, orbits.columns] @ _FACTORS.T
+        terms = np.zeros((self.rows, _PARTS, self._depth * (1 + self.bf16)), np.float32)
+        terms[:, :, : self.columns] = factors.swapaxes(1, 2)
+        starts = (bias[orbits.rows] @ _STARTS).astype(np.float32)[..., None].view(np.uint32)
+        bits = np.concatenate(
+            [starts, paired_weights(terms) if self.bf16 else terms.view(np.uint32)], 2
+        )
+        groups = self.rows // group
+        weights = bits.reshape(groups, group, -1).swapaxes(1, 2).reshape(groups, -1)
+        return np.hstack([weights, orbits.rows.astype(np.uint32).reshape(groups, -1)])
+
+    def panel_bytes(self, target: Target) -> int:
+        group, vectors = self._register_tile(target)
+        return _PARTS * (self._depth + group) * vectors * 4 * target.lanes
+
+    def emit(self, target: Target) -> str:
+        code = Code(2)
+        step, addresses = code.fields(code.arguments[0], RECORD), code.arguments[1]
+        end = addresses + step["entries"] * 8
+        panel = (end + (CACHE_LINE - 1)) & -CACHE_LINE
+        for x, vectors in tiles_of_row(
+            code, step, 4 * target.lanes, self._register_tile(target)[1]
+        ):
+            self._gather(code, target, end - 32 * self.columns, x, vectors, panel)
+            self._multiply(code, target, step, x, vectors, panel)
+        clear_right_border(code, step, addresses.item(OUT), code.value(4 * self.rows))
+        return code.finish()
+
+    @property
+    def _depth(self) -> int:
+        return -(-self.columns // (1 + self.bf16))
+
+    def _register_tile(self, target: Target) -> tuple[int, int]:
+        """Orbits and vectors: the most sums that leave room for the operands."""
+        fitting = [
+            (group, vectors)
+            for vectors in (3, 2)
+            for group in range(1, target.registers // vectors)
+            if self.rows % group == 0 and (group + 1) * vectors < target.registers
+        ]
+        return max(fitting, key=lambda tile: tile[0] * tile[1])
+
+    def _gather(
+        self, code: Code, target: Target, planes: Value, x: Value, vectors: int, panel: Value
+    ) -> None:
+        """Fill the panel: for each part and orbit of inputs, `vectors` of pixels."""
+        size, vector = 4 * target.lanes, ir.VectorType(FLOAT, target.lanes)
+        with code.count(0, self._depth) as k:
+            orbits = [k * 2, (k * 2 + 1).at_most(self.columns - 1)] if self.bf16 else [k]
+            fours = [[(planes + orbit * 32).item(i) + x for i in range(4)] for orbit in orbits]
+            line = panel + k * (vectors * size)
+            for v in range(vectors):
+                sums = [_five_sums(*((p + v * size).load(vector) for p in four)) for four in fours]
+                for part, values in enumerate(zip(*sums, strict=True)):
+                    place = line + (part * self._depth * vectors + v) * size
+                    place.store(paired(*values) if self.bf16 else values[0])
+
+    def _multiply(
+        self,
+        code: Code,
+        target: Target,
+        step: dict[str, Value],
+        x: Value,
+        vectors: int,
+        panel: Value,
+    ) -> None:
+        addresses, size = code.arguments[1], 4 * target.lanes
+        vector, group = ir.VectorType(FLOAT, target.lanes), self._register_tile(target)[0]
+        line = vectors * size
+        results = panel + _PARTS * self._depth * line
+        weights, ahead = Variable(step["weights"]), Variable(addresses + 8 * GATHERED)
+        last_ahead, rounds = ahead.value + step["prefetched"] * 8, self.rows // group * _PARTS
+        share = (step["prefetched"] + (rounds - 1)) / rounds * 8
+        unroll = next(count for count in (4, 5, 3, 2, 1) if self._depth % count == 0)
+
+        def weight(index: int) -> Value:
+            return (weights.value + 4 * index).load(FLOAT).spread(target.lanes)
+
+        with code.count(0, self.rows // group):
+            with code.count(0, _PARTS) as part:
+                stop = (ahead.value + share).at_most(last_ahead)
+                with code.repeat(lambda: ahead.value < stop):
+                    _prefetch_next_tile(ahead.value.load() + x, line, size)
+                    ahead.value += 8
+                sums = [[Variable(weight(c)) for _ in range(vectors)] for c in range(group)]
+                weights.value += 4 * group
+                first = panel + part * (self._depth * line)
+                with code.count(first, first + self._depth * line, unroll * line) as lines:
+                    for k in range(unroll):
+                        pixels = [
+                            (lines + (k * line + v * size)).load(vector) for v in range(vectors)
+                        ]
+                        for c, row in enumerate(sums):
+                            factor = weight(k * group + c)
+                            for total, source in zip(row, pixels, strict=True):
+                                total.value = multiply_add(
+                                    target, self.bf16, source, factor, total.value
+                                )
+                    weights.value += 4 * group * unroll
+                for c, row in enumerate(sums):
+                    for v, total in enumerate(row):
+                        (results + part * line + (c * _PARTS * line + v * size)).store(total.value)
+            with code.count(results, results + group * _PARTS * line, _PARTS * line) as five:
+                planes = [
+                    (weights.value + 4 * i).load(INT32).cast("zext", x.type) for i in range(4)
+                ]
+                weights.value += 16
+                self._finish(code, target, step, five, planes, x, vectors)
+
+    def _finish(
+        self,
+        code: Code,
+        target: Target,
+        step: dict[str, Value],
+        five: Value,
+        planes: list[Value],
+        x: Value,
+        vectors: int,
+    ) -> None:
+        """Make one orbit's outputs from its five results."""
+        addresses, size = code.arguments[1], 4 * target.lanes
+        vector = ir.VectorType(FLOAT, target.lanes)
+
+        def places(slot: int, pitch: Value = step["pitch"]) -> list[Value]:
+            result = [addresses.item(slot) + x + plane * pitch for plane in planes]
+            for address in result:
+                _prefetch_next_tile(address, vectors * size, size, to_write=slot == OUT)
+            return result
+
+        times = places(TIMES, step["times_pitch"]) if self.times else []
+        plus = places(PLUS) if self.plus else []
+        out = places(OUT)
+        for v in range(vectors):
+            parts = [(five + (part * vectors + v) * size).load(vector) for part in range(_PARTS)]
+            for c, result in enumerate(_four_outputs(parts)):
+                if times:
+                    result *= (times[c] + v * size).load(vector)
+                if self.slope is not None:
+                    result = result.at_least(result * self.slope if self.slope else 0.0)
+                if plus:
+                    result += (plus[c] + v * size).load(vector)
+                (out[c] + v * size).store(result)
+
+
+def _prefetch_next_tile(address: Value, width: int, size: int, to_write: bool = False) -> None:
+    for line in range(0, width, CACHE_LINE):
+        (address + (width + size + line)).prefetch(to_write)

@@ -1,0 +1,145 @@
+"""A network's gradients from the CPU's training kernels. torch serves only the other operations."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+
+import torch
+from torch import Tensor
+
+from upscale.engines.cpu.target import Target
+from upscale.engines.cpu.training_kernels import Geometry
+from upscale.engines.cpu.training_layer import Scratch, TrainingLayer
+from upscale.engines.torch_module import apply
+from upscale.networks import Network
+from upscale.networks.operations import Add, Conv, Enlarge, Image, Node, Offset
+
+Tensors = dict[str, Tensor]
+_Backward = Callable[[Tensor], None]
+
+
+class IntegerPass:
+    """Serves one thread, and batches of one size. Each call reuses its gradients' memory."""
+
+    def __init__(self, network: Network, size: torch.Size, target: Target) -> None:
+        self._network = network
+        readers = Counter(source for node in network.nodes for source in node.sources)
+        # A convolution does the work of the addition or pixel shuffle that alone reads it.
+        self._convs: dict[Node, Conv] = {
+            node: node for node in network.nodes if isinstance(node, Conv)
+        }
+        for node in network.nodes:
+            joins = isinstance(node, Add) or _shuffle_factor(node) > 1
+            only_here = [s for s in node.sources if isinstance(s, Conv) and readers[s] == 1]
+            if joins and only_here:
+                self._convs[node] = self._convs.pop(only_here[0])
+        joined = set(self._convs.values()) - self._convs.keys()
+        self._nodes = [node for node in network.nodes if node not in joined]
+        scratch: Scratch = {}
+        self._layers = {}
+        for conv in self._convs.values():
+            sides = (size[0], size[1] * conv.scale, size[2] * conv.scale)
+            channels = (conv.sources[0].channels, conv.channels)
+            shape = Geometry(*sides, *channels, conv.taps, conv.slope, target.lanes)
+            self._layers[conv] = TrainingLayer(shape, target, scratch)
+        self._last_reader = {s: node for node in self._nodes for s in self._sources(node)}
+        self._map_gradients: dict[Node, Tensor] = {}
+        self._gradients: Tensors = {}
+
+    def __call__(
+        self, weights: Mapping[str, Tensor], small: Tensor, loss_of: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensors]:
+        values, tape = {self._network.inputs[0]: small}, []
+        for node in self._nodes:
+            sources = self._sources(node)
+            step = self._convolve if node in self._convs else self._apply
+            values[node], backward = step(node, [values[s] for s in sources], weights)
+            tape.append((node, backward))
+            for source in sources:
+                if self._last_reader[source] is node:
+                    values.pop(source, None)
+        large = values[self._network.output].requires_grad_()
+        loss = loss_of(large)
+        self._map_gradients[self._network.output] = torch.autograd.grad(loss, large)[0]
+        while tape:
+            node, backward = tape.pop()
+            if node in self._map_gradients:
+                backward(self._map_gradients.pop(node))
+        return loss.detach(), dict(self._gradients)
+
+    def _sources(self, node: Node) -> list[Node]:
+        conv = self._convs.get(node, node)
+        others = [] if conv is node else [s for s in node.sources if s is not conv]
+        return [*conv.sources, *others]
+
+    def _convolve(
+        self, node: Node, maps: list[Tensor], weights: Mapping[str, Tensor]
+    ) -> tuple[Tensor, _Backward]:
+        conv, factor = self._convs[node], _shuffle_factor(node)
+        layer, (source, *added) = self._layers[conv], self._sources(node)
+        size = maps[0].shape
+        # With each sub-pixel's channels side by side, the shuffle moves whole blocks.
+        own = [_regrouped(weights[name], factor**2, False).contiguous() for name in conv.shapes]
+        y = torch.empty(*size[:3], conv.channels)
+        bias, plus = (group[1].data_ptr() if group[1:] else None for group in (own, maps))
+        layer.forward(maps[0].data_ptr(), y.data_ptr(), own[0].data_ptr(), bias, plus)
+
+        def backward(dy: Tensor) -> None:
+            if factor > 1:
+                dy = dy.view(size[0], size[1], factor, size[2], -1).transpose(2, 3).contiguous()
+            adding = source in self._map_gradients
+            if not adding and _learns(source):
+                self._map_gradients[source] = torch.empty(size)
+            dx = self._map_gradients[source].data_ptr() if _learns(source) else None
+            layer.backward(dy.data_ptr(), dx, adding)
+            found = (layer.weight_gradient, layer.bias_gradient)
+            for name, gradient, _ in zip(conv.shapes, found, own, strict=False):
+                self._gradients[name] = _regrouped(torch.from_numpy(gradient), factor**2, True)
+            for other in added:
+                self._add_gradient(other, dy)
+
+        if factor > 1:
+            y = y.view(*size[:3], factor, -1).transpose(2, 3)
+            y = y.reshape(size[0], size[1] * factor, size[2] * factor, -1)
+        return y.contiguous(), backward
+
+    def _apply(
+        self, node: Node, maps: list[Tensor], weights: Mapping[str, Tensor]
+    ) -> tuple[Tensor, _Backward]:
+        maps = [
+            x.detach().requires_grad_(_learns(s)) for s, x in zip(node.sources, maps, strict=True)
+        ]
+        own = {name: weights[name].detach().requires_grad_() for name in node.shapes}
+        y = apply(node, maps, own, None)
+
+        def backward(dy: Tensor) -> None:
+            y.backward(dy)
+            self._gradients |= {name: t.grad for name, t in own.items() if t.grad is not None}
+            for source, x in zip(node.sources, maps, strict=True):
+                if x.grad is not None:
+                    self._add_gradient(source, x.grad.contiguous())
+
+        return y.detach().contiguous(), backward
+
+    def _add_gradient(self, node: Node, gradient: Tensor) -> None:
+        if node in self._map_gradients:
+            self._map_gradients[node] += gradient
+        elif _learns(node):
+            self._map_gradients[node] = gradient
+
+
+def _learns(node: Node) -> bool:
+    """Whether any weight lies before this map."""
+    return (
+        _learns(node.sources[0]) if isinstance(node, Offset | Enlarge) else type(node) is not Image
+    )
+
+
+def _shuffle_factor(node: Node) -> int:
+    return node.factor if isinstance(node, Enlarge) and node.method == "pixelshuffle" else 1
+
+
+def _regrouped(rows: Tensor, sub_pixels: int, back: bool) -> Tensor:
+    if sub_pixels == 1:
+        return rows
+    groups = (sub_pixels, -1) if back else (-1, sub_pixels)
+    return torch.unflatten(rows, 0, groups).transpose(0, 1).flatten(0, 1)

@@ -1,0 +1,24 @@
+"""Keeps weights tied while they train, so that one patch teaches all four turns of a feature."""
+
+import torch
+from torch import Tensor
+
+from upscale.networks import Network
+from upscale.networks.symmetry import QUARTER_TURN, four_turns, moved_places
+
+
+class Ties:
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self._places = {
+            name: torch.from_numpy(four_turns(once.ravel())).to(device)
+            for name, once in moved_places(network, QUARTER_TURN).items()
+        }
+
+    def tied(self, name: str, tensor: Tensor) -> Tensor:
+        """Each number replaced by the first that it is tied to, which keeps their spread."""
+        return tensor.take(self._places[name].amin(0)).view(tensor.shape)
+
+    def averaged(self, name: str, tensor: Tensor) -> Tensor:
+        places = self._places[name]
+        numbers = tensor.reshape(-1).index_select(0, places.view(-1))
+        return numbers.view(places.shape).mean(0).view(tensor.shape)
