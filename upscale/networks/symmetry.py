@@ -24,17 +24,24 @@ class Orbits(NamedTuple):
     columns: Indices
 
 
-def tied_convolutions(network: Network, weights: Weights) -> dict[Conv, Orbits]:
-    """Those with tied weights, and no row or column that a half turn leaves in its place."""
+def free_orbits(network: Network) -> dict[Conv, Orbits]:
+    """For each convolution that has no row or column which a half turn leaves in its place."""
     channels, result = _channel_moves(network, QUARTER_TURN), {}
     for conv in (node for node in network.nodes if isinstance(node, Conv)):
         rows, inputs = channels[conv], channels[conv.sources[0]]
         columns = (_square_move(conv.size, QUARTER_TURN)[:, None] * len(inputs) + inputs).ravel()
-        matrix, turns = conv.matrix(weights), (four_turns(rows), four_turns(columns))
-        free = all((places[0] != places[2]).all() for places in turns)
-        if free and np.array_equal(matrix.take(rows, 0).take(columns, 1), matrix):
+        turns = four_turns(rows), four_turns(columns)
+        if all((places[0] != places[2]).all() for places in turns):
             result[conv] = Orbits(*(places.T[places.min(0) == places[0]] for places in turns))
     return result
+
+
+def tied_convolutions(network: Network, weights: Weights) -> dict[Conv, Orbits]:
+    def is_tied(conv: Conv, orbits: Orbits) -> bool:
+        blocks = conv.matrix(weights).take(orbits.rows.T, 0).take(orbits.columns.T, 2)
+        return np.array_equal(blocks, np.roll(blocks, 1, (0, 2)))
+
+    return {conv: orbits for conv, orbits in free_orbits(network).items() if is_tied(conv, orbits)}
 
 
 def four_turns(once: Indices) -> Indices:

@@ -37,3 +37,14 @@ def photo_input(
     codec = "WEBP" if random.random() < 0.1 else "JPEG"
     subsampling = "4:2:0" if random.random() < 0.75 else "4:4:4"
     return recompressed(small, codec, int(random.integers(30, 96)), subsampling)[top:, left:]
+
+
+def harsh_pattern(side: int, random: np.random.Generator) -> NDArray[np.float32]:
+    """Dither, stripes or pixel art: more contrast than any reduced photograph has."""
+    periods = random.choice([1, 2, 2, 2, 3, 4, 6, side, side], 2)
+    motif = random.random((*periods, random.choice([1, 3]))) < random.uniform(0.2, 0.8)
+    rows, columns = np.ogrid[:side, :side]
+    if random.random() < 0.3:  # slanted, as in a chequerboard
+        columns = columns + rows
+    pattern = motif[rows % periods[0], columns % periods[1]]
+    return np.broadcast_to(pattern, (side, side, 3)).astype(np.float32)

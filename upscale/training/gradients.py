@@ -10,20 +10,27 @@ from torch import Tensor
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_module import evaluate
 from upscale.networks import Network
-from upscale.training.integer_pass import IntegerPass, Tensors
+from upscale.training.integer_layer import Tensors
+from upscale.training.integer_pass import IntegerPass
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of results and truths: the sum over their patches
+_BAD_ERROR = 0.1
 _LUMA = (0.299, 0.587, 0.114)
 _LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
 
 
 def absolute_loss(large: Tensor, truth: Tensor) -> Tensor:
-    return _by_patch(large - truth, torch.abs).sum()
+    return _softened(_by_patch(large - truth, torch.abs))
 
 
 def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
     """The root for each patch, so that the busiest patches do not take over."""
-    return (_by_patch(large - truth, torch.square) + 1e-8).sqrt().sum()
+    return _softened((_by_patch(large - truth, torch.square) + 1e-8).sqrt())
+
+
+def _softened(errors: Tensor) -> Tensor:
+    """Their sum, in which a patch that is far out counts for little more than a bad one."""
+    return _BAD_ERROR * (errors / _BAD_ERROR).log1p().sum()
 
 
 def _by_patch(error: Tensor, size: Callable[[Tensor], Tensor]) -> Tensor:
@@ -34,8 +41,8 @@ def _by_patch(error: Tensor, size: Callable[[Tensor], Tensor]) -> Tensor:
 class Gradients:
     """On x86, each thread takes some patches through our own kernels. Elsewhere torch does all."""
 
-    def __init__(self, network: Network, device: torch.device, threads: int) -> None:
-        self._network, self._device, self._threads = network, device, threads
+    def __init__(self, network: Network, tied: bool, device: torch.device, threads: int) -> None:
+        self._network, self._tied, self._device, self._threads = network, tied, device, threads
         self._integers = device.type == "cpu" and host_target().triple.startswith("x86")
         self._passes: dict[tuple[int, torch.Size], IntegerPass] = {}
         self._helpers = ThreadPoolExecutor(threads, initializer=partial(torch.set_num_threads, 1))
@@ -56,7 +63,9 @@ class Gradients:
         shares = zip(small.chunk(self._threads), truth.chunk(self._threads), strict=True)
         for thread, (inputs, truths) in enumerate(shares):
             if (key := (thread, inputs.shape)) not in self._passes:
-                self._passes[key] = IntegerPass(self._network, inputs.shape, host_target())
+                self._passes[key] = IntegerPass(
+                    self._network, inputs.shape, self._tied, host_target()
+                )
             tasks.append(
                 partial(self._passes[key], weights, inputs, partial(share_of_loss, truths))
             )

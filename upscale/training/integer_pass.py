@@ -6,21 +6,24 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
+from upscale.engines.cpu.learning.layer import Scratch
 from upscale.engines.cpu.target import Target
-from upscale.engines.cpu.training_kernels import Geometry
-from upscale.engines.cpu.training_layer import Scratch, TrainingLayer
 from upscale.engines.torch_module import apply
 from upscale.networks import Network
 from upscale.networks.operations import Add, Conv, Enlarge, Image, Node, Offset
+from upscale.networks.symmetry import free_orbits
+from upscale.training.integer_layer import IntegerLayer, Tensors
 
-Tensors = dict[str, Tensor]
 _Backward = Callable[[Tensor], None]
 
 
 class IntegerPass:
-    """Serves one thread, and batches of one size. Each call reuses its gradients' memory."""
+    """Serves one thread, and batches of one size. Each call reuses its gradients' memory.
 
-    def __init__(self, network: Network, size: torch.Size, target: Target) -> None:
+    Where the weights are `tied`, a gradient may be right only in its mean over each four.
+    """
+
+    def __init__(self, network: Network, size: torch.Size, tied: bool, target: Target) -> None:
         self._network = network
         readers = Counter(source for node in network.nodes for source in node.sources)
         # A convolution does the work of the addition or pixel shuffle that alone reads it.
@@ -35,12 +38,13 @@ class IntegerPass:
         joined = set(self._convs.values()) - self._convs.keys()
         self._nodes = [node for node in network.nodes if node not in joined]
         scratch: Scratch = {}
-        self._layers = {}
-        for conv in self._convs.values():
-            sides = (size[0], size[1] * conv.scale, size[2] * conv.scale)
-            channels = (conv.sources[0].channels, conv.channels)
-            shape = Geometry(*sides, *channels, conv.taps, conv.slope, target.lanes)
-            self._layers[conv] = TrainingLayer(shape, target, scratch)
+        tied_orbits = free_orbits(network) if tied else {}
+        self._layers = {
+            conv: IntegerLayer(
+                conv, size, _shuffle_factor(node), tied_orbits.get(conv), target, scratch
+            )
+            for node, conv in self._convs.items()
+        }
         self._last_reader = {s: node for node in self._nodes for s in self._sources(node)}
         self._map_gradients: dict[Node, Tensor] = {}
         self._gradients: Tensors = {}
@@ -77,11 +81,7 @@ class IntegerPass:
         conv, factor = self._convs[node], _shuffle_factor(node)
         layer, (source, *added) = self._layers[conv], self._sources(node)
         size = maps[0].shape
-        # With each sub-pixel's channels side by side, the shuffle moves whole blocks.
-        own = [_regrouped(weights[name], factor**2, False).contiguous() for name in conv.shapes]
-        y = torch.empty(*size[:3], conv.channels)
-        bias, plus = (group[1].data_ptr() if group[1:] else None for group in (own, maps))
-        layer.forward(maps[0].data_ptr(), y.data_ptr(), own[0].data_ptr(), bias, plus)
+        y = layer.forward(weights, *maps)
 
         def backward(dy: Tensor) -> None:
             if factor > 1:
@@ -89,11 +89,7 @@ class IntegerPass:
             adding = source in self._map_gradients
             if not adding and _learns(source):
                 self._map_gradients[source] = torch.empty(size)
-            dx = self._map_gradients[source].data_ptr() if _learns(source) else None
-            layer.backward(dy.data_ptr(), dx, adding)
-            found = (layer.weight_gradient, layer.bias_gradient)
-            for name, gradient, _ in zip(conv.shapes, found, own, strict=False):
-                self._gradients[name] = _regrouped(torch.from_numpy(gradient), factor**2, True)
+            self._gradients |= layer.backward(dy, self._map_gradients.get(source), adding)
             for other in added:
                 self._add_gradient(other, dy)
 
@@ -136,10 +132,3 @@ def _learns(node: Node) -> bool:
 
 def _shuffle_factor(node: Node) -> int:
     return node.factor if isinstance(node, Enlarge) and node.method == "pixelshuffle" else 1
-
-
-def _regrouped(rows: Tensor, sub_pixels: int, back: bool) -> Tensor:
-    if sub_pixels == 1:
-        return rows
-    groups = (sub_pixels, -1) if back else (-1, sub_pixels)
-    return torch.unflatten(rows, 0, groups).transpose(0, 1).flatten(0, 1)

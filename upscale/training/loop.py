@@ -15,7 +15,7 @@ from torch import Tensor
 
 from upscale.errors import UpscaleError
 from upscale.networks import Architecture, Network
-from upscale.networks.operations import MEAN_LEVEL, enlarge, image
+from upscale.networks.operations import MEAN_LEVEL, Multiply, enlarge, image
 from upscale.training.gradients import Gradients, absolute_loss, root_squared_loss
 from upscale.training.growth import carried_over, fresh_weights, uncentred_layers
 from upscale.training.optimiser import Optimiser
@@ -31,6 +31,7 @@ _WARM_UP_STEPS = 50
 _SQUARED_FINISH = 0.25  # the last share of a run, which minimises what PSNR measures
 _SAVE_SECONDS = 20
 _COLLAPSE = 3.0  # dB below bilinear, which an untrained network already matches
+_MOST_LOSS = 0.25  # what an error of a pixel's whole range gives
 _FLAT = 35.0  # dB; bilinear scores more only on flat pictures, where it is no yardstick
 
 
@@ -50,8 +51,9 @@ class Run:
     ) -> None:
         self.architecture, self.recipe, self.out = architecture, recipe, out
         self._network, self._device = architecture.network, pool.tiles.device
-        self._gradients = Gradients(self._network, self._device, threads)
-        self._pairs = Pairs(pool, architecture.scale, recipe.patch, recipe.photo)
+        self._gradients = Gradients(self._network, recipe.tied, self._device, threads)
+        squares = any(isinstance(node, Multiply) for node in self._network.nodes)
+        self._pairs = Pairs(pool, architecture.scale, recipe.patch, recipe.photo, harsh=squares)
         self._validation = Validation(held_out, architecture.scale, recipe.photo)
         self._checks, self._saved = checks, time.monotonic()
         self._uncentred = uncentred_layers(self._network)
@@ -122,11 +124,20 @@ class Run:
         small, truth = self._pairs.batch(self.recipe.batch, random)
         loss = absolute_loss if share < 1 - _SQUARED_FINISH else root_squared_loss
         value, gradients = self._gradients(self._weights(), small, truth, loss)
-        if not value < 1:  # an error beyond the whole range of a pixel, or NaN
-            raise self._diverged()
+        size = torch.nn.utils.get_total_norm(gradients.values()).item()
+        usable = 0 < size < math.inf  # one harsh patch may overflow
+        value = value if math.isfinite(size) else 1
         progress.steps += 1
         progress.pixels += small[..., 0].numel()
         progress.loss = value if progress.loss is None else 0.98 * progress.loss + 0.02 * value
+        if progress.loss > _MOST_LOSS:
+            raise self._diverged()
+        if usable:
+            torch._foreach_div_(list(gradients.values()), size)  # so no batch swamps the momentum
+            self._descend(gradients, share)
+
+    def _descend(self, gradients: dict[str, Tensor], share: float) -> None:
+        progress = self.progress
         rate = self.recipe.rate * min(
             progress.steps / _WARM_UP_STEPS, 1, (1 - share) / self.recipe.decay
         )

@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from upscale.scoring.matlab import cubic_taps
-from upscale.training.degrade import photo_input
+from upscale.training.degrade import harsh_pattern, photo_input
 from upscale.training.pictures import TILE, Pictures
 
 CONTEXT = 2  # input pixels around a patch that the reduction's kernel reads
 _POOL_TILES = 4096  # 453 MB
 _TILES_PER_PICTURE = 24
 _READING_SHARE = 0.03  # of the time, when the folder is larger than the pool
+_HARSH_SHARE = 0.03  # a network that multiplies features overflows on contrast it has never seen
 _FLAT_SHARE = 0.03  # photographs have too few flat borders to teach that flat stays flat
 
 
@@ -66,8 +67,10 @@ class TilePool:
 class Pairs:
     """Cuts patches at any offset and only then reduces them, so that pairs seldom repeat."""
 
-    def __init__(self, pool: TilePool, scale: int, patch: int, photo: bool) -> None:
-        self._pool, self._scale, self._photo = pool, scale, photo
+    def __init__(
+        self, pool: TilePool, scale: int, patch: int, photo: bool, harsh: bool = False
+    ) -> None:
+        self._pool, self._scale, self._photo, self._harsh = pool, scale, photo, harsh
         self.patch = min(patch, TILE // scale - 2 * CONTEXT)
         self._side = (self.patch + 2 * CONTEXT) * scale
         positions, weights = cubic_taps(self._side, self._side // scale)
@@ -90,7 +93,12 @@ class Pairs:
                 small = (self._reduction @ small.flatten(2)).add_(0.5).floor_().clamp_(0, 255)
                 small = small.unflatten(2, (-1, 3)).transpose(1, 2)
         inner = slice(CONTEXT * self._scale, -CONTEXT * self._scale)
-        return (small / 255).contiguous(), truth[:, inner, inner] / 255
+        small, truth = (small / 255).contiguous(), truth[:, inner, inner] / 255
+        for index in np.flatnonzero(random.random(count) < _HARSH_SHARE) if self._harsh else ():
+            pattern = harsh_pattern(self.patch, random)
+            small[index] = torch.from_numpy(pattern)
+            truth[index] = torch.from_numpy(pattern.repeat(self._scale, 0).repeat(self._scale, 1))
+        return small, truth
 
     def _crops(self, count: int, random: np.random.Generator) -> Tensor:
         """Random squares in any of the eight orientations, fetched by one gather."""

@@ -72,5 +72,5 @@ def _cached_object(kernel: Kernel, target: Target) -> bytes:
 
 @cache
 def _compiler_version() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
     return f"{binding.llvm_version_info} {hashlib.sha256(sources).hexdigest()}"

@@ -8,17 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upscale.engines.cpu.jit import Kernel, address_of
+from upscale.engines.cpu.learning.geometry import Geometry
+from upscale.engines.cpu.learning.kernels import ADDRESSES, BackwardKernel, ForwardKernel, loops_for
 from upscale.engines.cpu.target import Target
-from upscale.engines.cpu.training_kernels import ADDRESSES, BackwardKernel, ForwardKernel, Geometry
 
-Floats = NDArray[np.float32]
 Scratch = dict[Geometry, dict[str, NDArray[np.generic]]]
 _ALIGNMENT = 64
 _RECORD = np.dtype([(name, np.int64) for name in ADDRESSES])
 
 
 class TrainingLayer:
-    """Maps are passed by address. Equal layers share their `scratch`, so it stays in the cache."""
+    """Tensors come as addresses, 0 for none. Equal layers share `scratch`, to keep it in cache."""
 
     def __init__(self, shape: Geometry, target: Target, scratch: Scratch) -> None:
         self.shape, self._target = shape, target
@@ -47,15 +47,15 @@ class TrainingLayer:
         )
         self.bias_gradient = totals[-1]
 
-    def forward(self, x: int, y: int, weight: int, bias: int | None, plus: int | None) -> None:
+    def forward(self, x: int, y: int, weight: int, bias: int, plus: int) -> None:
         record = self._record
         record["x"], record["y"], record["weight"] = x, y, weight
-        record["bias"], record["plus"] = bias or 0, plus or 0
+        record["bias"], record["plus"] = bias, plus
         self._forward(bool(bias), bool(plus))(self._address)
 
-    def backward(self, dy: int, dx: int | None, adding: bool) -> None:
+    def backward(self, dy: int, dx: int, adding: bool) -> None:
         """The weight must still be where the forward pass found it."""
-        self._record["y"], self._record["x"] = dy, dx or 0
+        self._record["y"], self._record["x"] = dy, dx
         self._totals.fill(0)
         self._backward(bool(dx), adding)(self._address)
 
@@ -72,7 +72,7 @@ def _zeros(count: int, kind: type[np.generic]) -> NDArray[np.generic]:
 
 def _scratch(shape: Geometry) -> dict[str, NDArray[np.generic]]:
     inputs, outputs = shape.padded(shape.inputs), shape.padded(shape.outputs)
-    forward, backward = _weight_orders(shape)
+    forward, backward = (loops_for(shape).weight_order(shape, way) for way in (False, True))
     return {
         "forward_order": forward,
         "backward_order": backward,
@@ -83,22 +83,3 @@ def _scratch(shape: Geometry) -> dict[str, NDArray[np.generic]]:
         "x_pairs": _zeros(shape.area(shape.half) * inputs, np.int32),
         "unshifted": _zeros(shape.area(shape.height) * shape.inputs * shape.shifts, np.float32),
     }
-
-
-def _weight_orders(shape: Geometry) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Where each pass's packed weights lie in the flat tensor, counted from 1. 0 is a zero."""
-
-    def packed(matrices: list[NDArray[np.int64]]) -> NDArray[np.int64]:
-        """Each matrix is results × terms; a line holds two terms for every result."""
-        lines = []
-        for matrix in matrices:
-            results, terms = matrix.shape
-            whole = np.pad(matrix, ((0, shape.padded(results) - results), (0, terms % 2)))
-            lines.append(whole.reshape(len(whole), -1, 2).swapaxes(0, 1).ravel())
-        return np.concatenate(lines)
-
-    planes = shape.gathered // shape.inputs
-    numbers = 1 + np.arange(shape.outputs * shape.gathered, dtype=np.int64)
-    by_plane = np.moveaxis(numbers.reshape(shape.outputs, shape.inputs, planes), 2, 0)
-    by_tap = [by_plane[i % planes][:, tap.channels] for i, tap in enumerate(shape.taps)]
-    return packed(by_tap), packed([plane.T for plane in by_plane])
