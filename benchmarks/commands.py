@@ -26,7 +26,7 @@ from upscale.images.read import read_frames
 from upscale.images.write import write_picture
 from upscale.jobs.request import Request, choose_models
 from upscale.networks import PRESETS
-from upscale.sizing import Target
+from upscale.sizing import Goal
 from upscale.tiling import Tiler
 from upscale.weights.manifest import BUNDLED
 from upscale.weights.models import find_model
@@ -153,7 +153,7 @@ def plain_script():
 
 
 def files():
-    pixels, request = picture(1280, 720), Request(Target(4), *choose_models("scnet-t", 4, None))
+    pixels, request = picture(1280, 720), Request(Goal(4), *choose_models("scnet-t", 4, None))
     result = Upscaler(device="cpu")(pixels)
     for source in map(Path, (saved("hd.png", pixels), saved("hd.jpg", pixels, quality=90))):
 

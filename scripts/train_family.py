@@ -33,10 +33,9 @@ from upscale.training.recipe import Recipe
 from upscale.training.state import read_state, state_path
 from upscale.upscaler import Upscaler
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
-from upscale.weights.manifest import BUNDLED, FILE_NAME, Entry, entry_for, read_manifest
+from upscale.weights.manifest import BUNDLED, FILE_NAME, SCORED_ON, Entry, entry_for, read_manifest
 
 MANIFEST = Path(__file__).parents[1] / FILE_NAME
-SCORED_ON = ("Set5", "Set14", "B100")
 SCALES = (2, 3, 4)
 NETWORKS = PRESETS | {"scnet-photo": PRESETS["scnet-t"], "scnet-32": SCNet(4, blocks=32)}
 SHIPPED = [*PRESETS, "scnet-photo"]

@@ -17,7 +17,7 @@ from upscale.atomic import atomic_file, remove_abandoned
 from upscale.jobs.plan import Destination, make_plan
 from upscale.jobs.request import Request, choose_models
 from upscale.jobs.run import Runner
-from upscale.sizing import Target
+from upscale.sizing import Goal
 
 QUICK = ("-m", "nearest", "-s", 2)
 
@@ -211,7 +211,7 @@ def test_a_full_disk_ends_the_run_and_leaves_nothing_partial(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full)
-    request = Request(Target(2), *choose_models("nearest", 2, None))
+    request = Request(Goal(2), *choose_models("nearest", 2, None))
     jobs = make_plan([Path("dir")], Destination(), request).jobs
     with pytest.raises(UpscaleError, match="the disk is full"):
         list(Runner(request, jobs, "cpu", 1).run(lambda job, share: None))

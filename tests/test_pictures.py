@@ -282,12 +282,12 @@ def test_an_output_that_cannot_stream_must_fit_in_memory(monkeypatch):
     from upscale.jobs import footprint
     from upscale.jobs.plan import Destination, make_plan
     from upscale.jobs.request import Request
-    from upscale.sizing import Target
+    from upscale.sizing import Goal
 
     monkeypatch.setattr(footprint, "usable_memory", lambda: 500_000_000)
     model, inputs = find_model("scnet-t"), [Path(claiming(4000, 3000))]
     png, jpeg = (
-        make_plan(inputs, Destination(), Request(Target(4), model, model, kind)).jobs[0]
+        make_plan(inputs, Destination(), Request(Goal(4), model, model, kind)).jobs[0]
         for kind in (formats.PNG, formats.JPEG)
     )
     assert png.error is None

@@ -13,7 +13,7 @@ LARGEST_SCALE = 1024
 
 
 @dataclass(frozen=True)
-class Target:
+class Goal:
     """A factor, or a width, a height, or a box to fit in. No picture is ever made smaller."""
 
     scale: float | None = None
@@ -40,13 +40,9 @@ class Target:
         """For file names."""
         if self.width and self.height:
             return f"{self.width}x{self.height}"
-        return (
-            f"w{self.width}"
-            if self.width
-            else f"h{self.height}"
-            if self.height
-            else f"x{self.scale:g}"
-        )
+        if self.width:
+            return f"w{self.width}"
+        return f"h{self.height}" if self.height else f"x{self.scale:g}"
 
 
 class Chain(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -14,6 +14,7 @@ from upscale.images.pixels import Pixels, peak_of, quantised
 from upscale.networks import Network
 from upscale.networks.gate_mean import GateMean
 from upscale.networks.operations import Node, Weights
+from upscale.networks.symmetry import is_tied
 
 # Features are kept between a gated network's passes while they fit in this, and else recomputed.
 FEATURE_BYTES = 1_950_000_000
@@ -100,8 +101,12 @@ class Tiler:
             kept = kept if whole is None else whole
         return fill
 
+    @cached_property
+    def _is_tied(self) -> bool:
+        return is_tied(self.network, self._weights)
+
     def _ensemble(self, picture: Pixels, advance: Advance) -> Fill:
-        turns = orientation.ALL
+        turns = orientation.UP_TO_TURNS if self._is_tied else orientation.ALL
         fills = [
             self._start(
                 turn.view(picture),

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,13 +18,25 @@ from upscale.images.bands import cropped, in_step, joined
 from upscale.images.pixels import Pixels, Size, check_float_range, from_pillow, has_alpha, to_pillow
 from upscale.images.resample import SUPPORT, resampled
 from upscale.resources import thread_count
-from upscale.sizing import Target, chain_for
+from upscale.sizing import Goal, chain_for
 from upscale.tiling import Tiler
 from upscale.weights.models import Model, default_hub, find_model
 
 Picture = TypeVar("Picture", Image.Image, Pixels)
 
 _OVERSHOOT = 0.5  # a filter may leave floats this far outside 0..1; more means another scale
+
+
+class _Options(NamedTuple):
+    """As they were given, so that a copy on another machine chooses for that one."""
+
+    device: str
+    precision: str
+    tile: int | None
+    threads: int | None
+    ensemble: bool
+    wrap: bool
+    hub: str | None
 
 
 class Upscaler:
@@ -53,32 +65,23 @@ class Upscaler:
             model if isinstance(model, Model) else find_model(os.fspath(model or ""), scale, hub)
         )
         self.scale = self.model.default_scale if scale is None else scale
-        self._target = Target(self.scale)
+        self._goal = Goal(self.scale)
         self.device = resolve_device(device)
         self.precision = resolve_precision(precision, self.device)
-        self._threads, self._tile = thread_count(threads), tile
-        self._ensemble, self._wrap = ensemble, wrap
-        self._options: dict[str, Any] = {
-            "device": device,
-            "precision": precision,
-            "tile": tile,
-            "threads": threads,
-            "ensemble": ensemble,
-            "wrap": wrap,
-            "hub": hub,
-        }
+        self._threads = thread_count(threads)
+        self._asked = _Options(device, precision, tile, threads, ensemble, wrap, hub)
         self._tilers: dict[tuple[int, str], Tiler] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Upscaler, **self._options), (self.model.source, self.scale)
+        return partial(Upscaler, **self._asked._asdict()), (self.model.source, self.scale)
 
     def __call__(
         self, picture: Picture, *, width: int | None = None, height: int | None = None
     ) -> Picture:
         """The picture at this instance's scale, or fitted to a `width`, a `height` or both."""
         pixels = _checked(from_pillow(picture) if isinstance(picture, Image.Image) else picture)
-        target = self._target if (width, height) == (None, None) else Target(None, width, height)
-        size = target.size_for((pixels.shape[1], pixels.shape[0]))
+        goal = self._goal if (width, height) == (None, None) else Goal(None, width, height)
+        size = goal.size_for((pixels.shape[1], pixels.shape[0]))
         large = joined(self.bands(pixels, size), size[1])
         if not isinstance(picture, Image.Image):
             return large.reshape(*large.shape[:2], *picture.shape[2:]).astype(
@@ -99,7 +102,7 @@ class Upscaler:
         if size == (pixels.shape[1], pixels.shape[0]):
             advance(1)
             return iter([pixels.copy()])
-        if not has_alpha(pixels):
+        if not has_alpha(pixels.shape[2]):
             return self._opaque_bands(pixels, size, advance)
         colour, alpha = pixels[..., :-1], pixels[..., -1:]
         colour = without_hidden_colour(colour, alpha)
@@ -111,7 +114,7 @@ class Upscaler:
         )
         return (
             _with_alpha(*pair)
-            for pair in in_step(colours, without_ringing(alphas, alpha, size, self._wrap))
+            for pair in in_step(colours, without_ringing(alphas, alpha, size, self._asked.wrap))
         )
 
     def _opaque_bands(self, pixels: Pixels, size: Size, advance: Advance) -> Iterator[Pixels]:
@@ -122,30 +125,14 @@ class Upscaler:
             self._tiler(scale, self.precision if dtype == np.uint8 else "fp32")
             for scale in chain.scales
         ]
-        margin = self._wrap * (sum(tiler.network.reach for tiler in tilers) + SUPPORT)
+        margin = self._asked.wrap * (sum(tiler.network.reach for tiler in tilers) + SUPPORT)
         if margin:
             pixels = np.pad(pixels, ((margin, margin), (margin, margin), (0, 0)), "wrap")
         factor = math.prod(chain.scales)
-        area = (
-            margin * factor,
-            margin * factor,
-            (margin + width) * factor,
-            (margin + height) * factor,
-        )
+        top = left = margin * factor
+        area = left, top, left + width * factor, top + height * factor
         exact = size == (width * factor, height * factor)
-        bands, rows, enlarged = iter([pixels]), len(pixels), 1
-        for tiler in tilers:
-            share = tiler.network.macs * enlarged**2 / chain.macs
-            # Only the end result is rounded to 8 bits.
-            own: DTypeLike = (
-                dtype
-                if (exact and enlarged * tiler.network.scale == factor) or dtype.kind == "f"
-                else np.uint16
-            )
-            bands = tiler.bands(
-                joined(bands, rows * enlarged), own, scaled(advance, share), self._ensemble
-            )
-            enlarged *= tiler.network.scale
+        bands = self._chained(pixels, tilers, exact, scaled(advance, 1 / max(chain.macs, 1)))
         if exact:
             for band in cropped(bands, area):
                 yield band.clip(0, 1, out=band) if dtype.kind == "f" else band
@@ -156,12 +143,28 @@ class Upscaler:
                 advance(0 if tilers else len(band) / size[1])
                 yield band
 
+    def _chained(
+        self, pixels: Pixels, tilers: list[Tiler], final: bool, advance: Advance
+    ) -> Iterator[Pixels]:
+        """Only a `final` result is rounded to 8 bits. `advance` gets multiply-adds for a pixel."""
+        between: DTypeLike = pixels.dtype if pixels.dtype.kind == "f" else np.uint16
+        bands, enlarged = iter([pixels]), 1
+        for index, tiler in enumerate(tilers, 1):
+            dtype = pixels.dtype if final and index == len(tilers) else between
+            report = scaled(advance, tiler.network.macs * enlarged**2)
+            whole = joined(bands, len(pixels) * enlarged)
+            bands = tiler.bands(whole, dtype, report, self._asked.ensemble)
+            enlarged *= tiler.network.scale
+        return bands
+
     def _tiler(self, scale: int, precision: str) -> Tiler:
         if (scale, precision) not in self._tilers:
             checkpoint = self.model.variants[scale].load()
             engine = make_engine(checkpoint.weights, self.device, precision, self._threads)
             network = checkpoint.architecture.network
-            self._tilers[scale, precision] = Tiler(network, checkpoint.weights, engine, self._tile)
+            self._tilers[scale, precision] = Tiler(
+                network, checkpoint.weights, engine, self._asked.tile
+            )
         return self._tilers[scale, precision]
 
 

@@ -64,7 +64,8 @@ def batch(
         bool,
         Option(
             "--ensemble",
-            help="Average the eight flips and turns: a little better, 8 times slower.",
+            help="Average the eight flips and turns: a little better, at twice the time (8 times "
+            "with untied weights).",
             rich_help_panel=_MODEL,
         ),
     ] = False,
@@ -173,7 +174,7 @@ def batch(
     from upscale.jobs.request import Request, choose_models
     from upscale.jobs.run import Runner
     from upscale.jobs.safety import check_outputs
-    from upscale.sizing import Target
+    from upscale.sizing import Goal
 
     if resume and overwrite:
         raise UsageError("give --resume or --overwrite, not both")
@@ -188,10 +189,10 @@ def batch(
         if asked not in (None, kind):
             raise UsageError(f"--format {format_name} contradicts the name {out}; drop one of them")
     clean, for_lossy = choose_models(model, scale, hub)
-    target = Target(
+    goal = Goal(
         clean.default_scale if (scale, width, height) == (None,) * 3 else scale, width, height
     )
-    request = Request(target, clean, for_lossy, kind, quality, strip, dpi, max_megapixels)
+    request = Request(goal, clean, for_lossy, kind, quality, strip, dpi, max_megapixels)
 
     with ExitStack() as stack:
         # Streams pass through files, so that a failure leaves no partial picture in a pipe.

@@ -18,7 +18,6 @@ EXAMPLES = [
     "upscale info -m scnet-t -s 4 --layers",
     "upscale info -m my.safetensors --size 3840x2160",
 ]
-_SETS = ("Set5", "Set14", "B100")
 
 
 def info(
@@ -107,10 +106,13 @@ def _layers(network: "Network", input_pixels: float) -> list[dict[str, Any]]:
 
 
 def _print_summary(rows: list[dict[str, Any]]) -> None:
+    from upscale.weights.manifest import SCORED_ON
+
     def cells(row: dict[str, Any]) -> list[object]:
         work = [f"{row[key] / 1e9:.1f}" for key in ("macs", "flops")]
         scores = [
-            f"{row['scores'][name]['psnr']:.2f}" if name in row["scores"] else "-" for name in _SETS
+            f"{row['scores'][name]['psnr']:.2f}" if name in row["scores"] else "-"
+            for name in SCORED_ON
         ]
         return [
             f"{row['model']} x{row['scale']}",
@@ -122,7 +124,7 @@ def _print_summary(rows: list[dict[str, Any]]) -> None:
         ]
 
     print_table(
-        ["Model", "Parameters", "GMACs", "GFLOPs", "Reach", "MB", *_SETS],
+        ["Model", "Parameters", "GMACs", "GFLOPs", "Reach", "MB", *SCORED_ON],
         [cells(row) for row in rows],
     )
 

@@ -12,7 +12,7 @@ from upscale.networks.operations import Weights
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 # About what one core computes while torch imports and a GPU starts.
-_GPU_START_MACS_PER_CORE = 2.5e11
+_GPU_START_MACS_PER_CORE = 5e11
 
 
 def resolve_device(device: str) -> str:

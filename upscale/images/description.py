@@ -12,7 +12,7 @@ from upscale.images.exif import Exif
 from upscale.images.formats import Format
 from upscale.images.metadata import Chunk, Metadata, xmp_of
 from upscale.images.orientation import FROM_EXIF, Orientation
-from upscale.images.pixels import Pixels, Size
+from upscale.images.pixels import Pixels, Size, has_alpha
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Page:
 
     @property
     def alpha(self) -> bool:
-        return self.channels % 2 == 0
+        return has_alpha(self.channels)
 
     @property
     def bits(self) -> int:

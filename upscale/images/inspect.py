@@ -1,5 +1,6 @@
 """Describes a picture file from its headers alone, by content and not by name."""
 
+import os
 import re
 import struct
 import zlib
@@ -38,6 +39,7 @@ _TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx"}
 _HEAD_BYTES = 1 << 16
 _MOST_XMP_BYTES = 1 << 24
+_JPEG_END = b"\xff\xd9"
 _JPEG_QUALITY_50 = 3688  # the sum of libjpeg's luminance table
 
 
@@ -66,6 +68,17 @@ def inspect(path: Path, megapixels: float = DEFAULT_MEGAPIXELS) -> Description:
             picture = _describe_with_pillow(file, head, megapixels)
     for page in picture.pages:
         _check_size(page.size, megapixels)
+    return picture
+
+
+def inspect_whole(path: Path) -> Description:
+    """For a result of ours, of any size. It also finds a cut JPEG, whose header shows no cut."""
+    picture = inspect(path, megapixels=1e12)
+    if picture.format is formats.JPEG:
+        with path.open("rb") as file:
+            file.seek(-len(_JPEG_END), os.SEEK_END)
+            if file.read() != _JPEG_END:
+                raise UpscaleError("truncated")
     return picture
 
 

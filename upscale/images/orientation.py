@@ -24,6 +24,7 @@ class Orientation(NamedTuple):
 
 
 ALL = [Orientation(*flags) for flags in product((False, True), repeat=3)]
+UP_TO_TURNS = [Orientation(), Orientation(upside_down=True)]  # each of the others is one, turned
 
 # What sets a picture upright, by the value of its EXIF tag.
 FROM_EXIF: dict[float, Orientation] = {

@@ -17,8 +17,8 @@ def peak_of(dtype: DTypeLike) -> int:
     return (1 << 8 * kind.itemsize) - 1 if kind.kind == "u" else 1
 
 
-def has_alpha(pixels: Pixels) -> bool:
-    return pixels.shape[2] in (2, 4)
+def has_alpha(channels: int) -> bool:
+    return channels in (2, 4)
 
 
 def check_float_range(pixels: Pixels, slack: float) -> None:
@@ -41,7 +41,7 @@ def as_type(pixels: Pixels, dtype: DTypeLike) -> Pixels:
 
 
 def on_white(pixels: Pixels) -> Pixels:
-    if not has_alpha(pixels):
+    if not has_alpha(pixels.shape[2]):
         return pixels
     peak = peak_of(pixels.dtype)
     cover = pixels[..., -1:] / np.float32(peak)

@@ -71,7 +71,7 @@ def make_plan(
     inputs: Sequence[Path], destination: Destination, request: Request, recursive: bool = False
 ) -> Plan:
     passed_over: Counter[str] = Counter()
-    named = _find(inputs, destination, request.target.label, recursive, passed_over)
+    named = _find(inputs, destination, request.goal.label, recursive, passed_over)
     found = {(real_place(source), folder): (source, folder) for source, folder in named}.values()
     if not found:
         detail = f" (passed over: {counted(passed_over)})" if passed_over else ""
@@ -140,7 +140,7 @@ def _job(source: Path, folder: Path | None, file: Path | None, request: Request)
         job.output = folder / f"{stem}{extension}"
     else:
         job.output = file or source.with_name(
-            f"{stem}_{request.target.label}_{model.name}{extension}"
+            f"{stem}_{request.goal.label}_{model.name}{extension}"
         )
     return job
 

@@ -9,7 +9,7 @@ from upscale.images.description import Description, Page
 from upscale.images.fit import fitted, natural_format
 from upscale.images.formats import Format
 from upscale.resources import DEFAULT_MEGAPIXELS
-from upscale.sizing import Target
+from upscale.sizing import Goal
 from upscale.weights.models import Model, find_model, manifest_of
 
 # A JPEG of this quality or better does best with the clean model; docs/model-card.md has the data.
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 @dataclass(frozen=True)
 class Request:
-    target: Target
+    goal: Goal
     model: Model
     model_for_lossy: Model
     format: Format | None = None
@@ -68,4 +68,4 @@ class Request:
         metadata = page.metadata.stripped() if self.strip else page.metadata
         if self.dpi:
             metadata = metadata.with_dpi((self.dpi, self.dpi), in_exif=False)
-        return replace(page, size=self.target.size_for(page.size), metadata=metadata)
+        return replace(page, size=self.goal.size_for(page.size), metadata=metadata)

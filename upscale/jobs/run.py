@@ -14,6 +14,7 @@ from upscale.atomic import atomic_file, remove_abandoned
 from upscale.engines.base import Advance, scaled
 from upscale.engines.devices import worth_a_gpu
 from upscale.errors import UpscaleError, explain
+from upscale.images import orientation
 from upscale.images.description import Description, FrameBands
 from upscale.images.fit import fitted_pixels
 from upscale.images.inspect import inspect
@@ -35,9 +36,8 @@ class Runner:
     ) -> None:
         """`options` are those of `Upscaler`."""
         self._request, self._jobs, self._threads = request, jobs, thread_count(threads)
-        macs = sum(job.macs for job in jobs if job.status == "planned") * (
-            8 if options.get("ensemble") else 1
-        )
+        turns = len(orientation.UP_TO_TURNS) if options.get("ensemble") else 1
+        macs = turns * sum(job.macs for job in jobs if job.status == "planned")
         if (
             device == "auto"
             and options.get("precision") != "fp16"

@@ -6,8 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from upscale.errors import UpscaleError
-from upscale.images import formats
-from upscale.images.inspect import inspect
+from upscale.images.inspect import inspect_whole
 from upscale.jobs.plan import Job, real_place
 
 
@@ -75,14 +74,9 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 def _is_done(job: Job, output: Path) -> bool:
     try:
-        picture = inspect(output, megapixels=1e12)
+        picture = inspect_whole(output)
     except UpscaleError:
         return False
-    if picture.format is formats.JPEG:  # the one whose header does not show a cut
-        with output.open("rb") as file:
-            file.seek(-2, os.SEEK_END)
-            if file.read() != b"\xff\xd9":
-                return False
     right_size = picture.pages[0].size == job.new_size
     return right_size and output.stat().st_mtime_ns >= job.source.stat().st_mtime_ns
 

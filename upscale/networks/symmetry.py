@@ -24,6 +24,11 @@ class Orbits(NamedTuple):
     columns: Indices
 
 
+def is_tied(network: Network, weights: Weights) -> bool:
+    moved = moved_places(network, QUARTER_TURN).items()
+    return all(np.array_equal(weights[name].take(places), weights[name]) for name, places in moved)
+
+
 def free_orbits(network: Network) -> dict[Conv, Orbits]:
     """For each convolution that has no row or column which a half turn leaves in its place."""
     channels, result = _channel_moves(network, QUARTER_TURN), {}
@@ -37,11 +42,11 @@ def free_orbits(network: Network) -> dict[Conv, Orbits]:
 
 
 def tied_convolutions(network: Network, weights: Weights) -> dict[Conv, Orbits]:
-    def is_tied(conv: Conv, orbits: Orbits) -> bool:
+    def fits(conv: Conv, orbits: Orbits) -> bool:
         blocks = conv.matrix(weights).take(orbits.rows.T, 0).take(orbits.columns.T, 2)
         return np.array_equal(blocks, np.roll(blocks, 1, (0, 2)))
 
-    return {conv: orbits for conv, orbits in free_orbits(network).items() if is_tied(conv, orbits)}
+    return {conv: orbits for conv, orbits in free_orbits(network).items() if fits(conv, orbits)}
 
 
 def four_turns(once: Indices) -> Indices:

@@ -35,18 +35,17 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         file.write(safetensors.numpy.save(halves, {_RECORD: json.dumps(record)}))
 
 
-def read_checkpoint(path: Path, scale: int | None = None) -> Checkpoint:
-    """Read and check a file. `scale` settles x2 or x3 where the tensors' shapes cannot."""
-    if not path.is_file():
-        raise UpscaleError(f"{path}: no such checkpoint file")
-    record, weights = (
-        _read_safetensors(path) if path.suffix.lower() == ".safetensors" else _read_pth(path)
-    )
+def read_checkpoint(path: Path, scale: int | None = None, name: str | None = None) -> Checkpoint:
+    """`scale` settles x2 or x3 where the tensors' shapes cannot. Errors use `name` for the path."""
     try:
+        if not path.is_file():
+            raise UpscaleError("no such checkpoint file")
+        read = _read_safetensors if path.suffix.lower() == ".safetensors" else _read_pth
+        record, weights = read(path)
         architecture = _recorded(record) if record else _inferred(weights, scale)
         _check(architecture, weights)
     except UpscaleError as error:
-        raise UpscaleError(f"{path}: {error}") from error
+        raise UpscaleError(f"{name or path}: {error}") from error
     return Checkpoint(architecture, weights)
 
 
@@ -56,7 +55,7 @@ def _read_safetensors(path: Path) -> tuple[str | None, Weights]:
             weights = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
             return (file.metadata() or {}).get(_RECORD), weights
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:
-        raise UpscaleError(f"{path}: damaged, or not fp16 or fp32 safetensors ({error})") from error
+        raise UpscaleError(f"damaged, or not fp16 or fp32 safetensors ({error})") from error
 
 
 def _read_pth(path: Path) -> tuple[None, Weights]:
@@ -65,7 +64,7 @@ def _read_pth(path: Path) -> tuple[None, Weights]:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # unpickling can raise anything
-        raise UpscaleError(f"{path}: damaged, or not a PyTorch file of plain tensors") from error
+        raise UpscaleError("damaged, or not a PyTorch file of plain tensors") from error
     if isinstance(content, Mapping):
         content = content.get("params_ema", content.get("params", content))
     tensors = content.items() if isinstance(content, Mapping) else ()

@@ -13,6 +13,7 @@ from upscale.networks import Architecture, architecture_from, record_of
 
 FORMAT_VERSION = 1
 FILE_NAME = "weights_manifest.json"
+SCORED_ON = ("Set5", "Set14", "B100")
 BUNDLED = Path(__file__).parent / "bundled"
 
 

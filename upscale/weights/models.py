@@ -75,12 +75,9 @@ def find_model(source: str | None, scale: float | None = None, hub: str | None =
     if source.startswith(SCHEME):
         path = fetch(HubFile.parse(source))
         try:
-            return _from_file(path, source, scale)
+            return _from_file(path, source, scale, shown=source)
         except UpscaleError as error:
-            reason = str(error).removeprefix(f"{path}: ")
-            raise UpscaleError(
-                f"{source}: {reason}; if it has changed, `upscale pull` it"
-            ) from error
+            raise UpscaleError(f"{error}; if it has changed, `upscale pull` it") from error
     if Path(source).suffix.lower() in (".safetensors", ".pth", ".pt"):
         return _from_file(Path(source), os.path.abspath(source), scale)
     manifests = manifest_of(hub), own_manifest()
@@ -119,7 +116,7 @@ def _from_entry(entry: Entry) -> Variant:
     return Variant(entry.architecture, entry.size, cache(load), entry)
 
 
-def _from_file(path: Path, source: str, scale: float | None) -> Model:
-    checkpoint = read_checkpoint(path, int(scale) if scale in (2, 3) else None)
+def _from_file(path: Path, source: str, scale: float | None, shown: str | None = None) -> Model:
+    checkpoint = read_checkpoint(path, int(scale) if scale in (2, 3) else None, shown)
     variant = Variant(checkpoint.architecture, path.stat().st_size, lambda: checkpoint)
     return Model(path.stem, source, {checkpoint.architecture.scale: variant})
