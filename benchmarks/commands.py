@@ -20,6 +20,7 @@ from upscale.engines.cpu.engine import CpuEngine
 from upscale.engines.cpu.layout import Layout
 from upscale.engines.cpu.program import Program
 from upscale.engines.cpu.target import host_target
+from upscale.engines.cpu.workspace import Workspace
 from upscale.images.description import FrameBands
 from upscale.images.inspect import inspect
 from upscale.images.read import read_frames
@@ -104,8 +105,8 @@ class WorkCounter(CpuEngine):
     def run(self, network, tile, advance):
         program = Program(network, self._weights, host_target(), bf16=False)
         layout = Layout(program, tile, 1)
-        steps = layout.place(np.empty(layout.floats, np.float32))["records"]
-        cost = steps["groups"] * steps["entries"]
+        steps = layout.place(Workspace())["records"][0]
+        cost = program.work
         self.done += cost @ (
             (steps["bottom"] - steps["top"]) * (steps["right"] - steps["left"]) // 4
         )

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
 
-import numpy as np
+from upscale.engines.cpu.workspace import Workspace
 
 _Tasks = SimpleQueue[Callable[[], None] | None]
 
@@ -16,7 +16,7 @@ class Crew:
 
     def __init__(self) -> None:
         self.process = os.getpid()
-        self.workspace = np.zeros(0, np.float32)
+        self.workspace = Workspace()
         self._helpers: list[_Tasks] = []
         self._finished: SimpleQueue[None] = SimpleQueue()
 

@@ -6,10 +6,12 @@ import sys
 from functools import cache, partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upscale.engines.base import Advance, Tile
 from upscale.engines.cpu.crew import Crew
 from upscale.engines.cpu.jit import address_of
+from upscale.engines.cpu.kernels import BORDER
 from upscale.engines.cpu.layout import Layout
 from upscale.engines.cpu.program import Program
 from upscale.engines.cpu.target import Target, host_target
@@ -18,7 +20,7 @@ from upscale.networks import Network
 from upscale.networks.operations import Weights
 
 _Worker = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)
-_MACS_BETWEEN_REPORTS = 4e9  # about a tenth of a second
+_MACS_BETWEEN_REPORTS = 1e10  # about a tenth of a second
 
 
 class CpuEngine:
@@ -42,8 +44,6 @@ class CpuEngine:
             self._programs[network] = Program(network, self._weights, self._target, self._bf16)
         program, crew = self._programs[network], self._take_crew()
         layout = Layout(program, tile, self._threads)
-        if len(crew.workspace) < layout.floats:
-            crew.workspace = np.zeros(layout.floats, np.float32)
         self._work(program, layout, crew, advance)
         self._idle.append(crew)
 
@@ -57,31 +57,53 @@ class CpuEngine:
     def _work(self, program: Program, layout: Layout, crew: Crew, advance: Advance) -> None:
         bands, threads, cancelled = layout.bands, layout.threads, np.zeros(1, np.int64)
         arrays = layout.place(crew.workspace)
-        arrays |= {"progress": np.zeros((bands, PROGRESS_STRIDE), np.int64), "cancelled": cancelled}
+        progress = np.zeros((layout.halves, bands, PROGRESS_STRIDE), np.int64)
+        arrays |= {"progress": progress, "cancelled": cancelled}
+        jobs = np.array(
+            [_job(program, layout, arrays, half) for half in range(layout.halves)], np.int64
+        )
         # Each thread's table of a row's addresses and then its panel, on cache lines of its own.
         room = program.records["entries"].max() + program.panel_bytes // 8 + 2 * PROGRESS_STRIDE
-        addresses = np.empty((threads, room), np.int64)
-        fields = {name: array.ctypes.data for name, array in arrays.items()} | _sleep()
-        fields |= {"steps": len(program.steps), "band_rows": layout.band_rows, "threads": threads}
-        job = np.array([fields[name] for name in JOB], np.int64)
+        addresses = np.empty((layout.halves, threads, room), np.int64)
         worker = _Worker(address_of(Wavefront(), self._target))
 
-        def work(first: int, stop: int, in_use: object = (program, layout, crew, arrays)) -> None:
+        def work(
+            half: int, first: int, stop: int, in_use: object = (program, layout, crew, arrays)
+        ) -> None:
             """`in_use` keeps the memory alive for a helper whose caller has been interrupted."""
-            worker(job.ctypes.data, first, stop, addresses[first % threads].ctypes.data)
+            worker(
+                jobs[half].ctypes.data, first, stop, addresses[half, first % threads].ctypes.data
+            )
 
+        helpers = list(np.ndindex(layout.halves, threads))[1:]
         band_macs = program.network.macs * layout.width * layout.band_rows
         at_once = threads * max(int(_MACS_BETWEEN_REPORTS / band_macs), 1)
         try:
-            for thread in range(1, threads):
-                crew.start(thread - 1, partial(work, thread, bands))
+            for helper, (half, thread) in enumerate(helpers):
+                crew.start(helper, partial(work, half, thread, bands))
             # This thread takes its share a little at a time, so that Ctrl-C can reach it.
             for first in range(0, bands, at_once):
-                work(first, min(first + at_once, bands))
+                work(0, first, min(first + at_once, bands))
                 advance(min(at_once, bands - first) / bands)
-            crew.wait_for(threads - 1)
+            crew.wait_for(len(helpers))
         finally:
             cancelled[0] = 1
+
+
+def _job(
+    program: Program, layout: Layout, arrays: dict[str, NDArray[np.generic]], half: int
+) -> list[int]:
+    own = {name: arrays[name][half] for name in ("records", "progress")}
+    own["other_progress"] = arrays["progress"][-1 - half]
+    fields = {name: array.ctypes.data for name, array in (arrays | own).items()} | _sleep()
+    fields |= {
+        "steps": len(program.steps),
+        "band_rows": layout.band_rows,
+        "threads": layout.threads,
+    }
+    fields |= {"origin": layout.origins[half], "direction": -1 if half else 1}
+    fields["meeting"] = layout.length - BORDER * (layout.halves - 1)
+    return [fields[name] for name in JOB]
 
 
 @cache

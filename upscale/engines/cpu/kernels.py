@@ -5,7 +5,6 @@ pixels, so a tap is only a load address, and no channel count wastes lanes. In b
 two channels, as the halves of each 32-bit lane.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,8 +50,19 @@ class ProductKernel:
     def emit(self, target: Target) -> str:
         code = Code(2)
         step, addresses = code.fields(code.arguments[0], RECORD), code.arguments[1]
-        for x, vectors in tiles_of_row(code, step, 4 * target.lanes, 3):
-            self._tiles(code, target, step, x, vectors)
+        size = 4 * target.lanes
+        x = Variable(step["left"])
+
+        def left_over() -> Value:
+            return step["right"] - x.value
+
+        # Tiles of three vectors, then of two. One alone would wait on its own multiply-adds.
+        with code.repeat(lambda: left_over().equals(3 * size) | (left_over() > 4 * size)):
+            self._tiles(code, target, step, x.value, 3)
+            x.value += 3 * size
+        with code.repeat(lambda: left_over() > 0):
+            self._tiles(code, target, step, x.value, 2)
+            x.value += 2 * size
         planes = step["groups"] * self.group
         if self.out:
             clear_right_border(code, step, addresses.item(OUT), planes)
@@ -113,13 +123,7 @@ class ProductKernel:
             for v in range(vectors):
                 results = []
                 for c, row in enumerate(sums):
-                    result = row[v].value
-                    if times:
-                        result *= (times[c] + v * size).load(vector)
-                    if self.slope is not None:
-                        result = result.at_least(result * self.slope if self.slope else 0.0)
-                    if plus:
-                        result += (plus[c] + v * size).load(vector)
+                    result = finished(row[v].value, times, self.slope, plus, c, v * size)
                     if out:
                         (out[c] + v * size).store(result)
                     results.append(result)
@@ -167,22 +171,15 @@ class CopyKernel:
         return code.finish()
 
 
-def tiles_of_row(
-    code: Code, step: dict[str, Value], size: int, most: int
-) -> Iterator[tuple[Value, int]]:
-    """Loops of three vectors, then of two. One alone would wait on its own multiply-adds."""
-    x = Variable(step["left"])
-
-    def left_over() -> Value:
-        return step["right"] - x.value
-
-    if most == 3:
-        with code.repeat(lambda: left_over().equals(3 * size) | (left_over() > 4 * size)):
-            yield x.value, 3
-            x.value += 3 * size
-    with code.repeat(lambda: left_over() > 0):
-        yield x.value.at_most(step["right"] - 2 * size), 2
-        x.value += 2 * size
+def finished(
+    total: Value, times: list[Value], slope: float | None, plus: list[Value], channel: int, x: int
+) -> Value:
+    """A sum with its factor, activation and addend. The lists are of addresses, or are empty."""
+    if times:
+        total *= (times[channel] + x).load(total.type)
+    if slope is not None:
+        total = total.at_least(total * slope if slope else 0.0)
+    return total + (plus[channel] + x).load(total.type) if plus else total
 
 
 def multiply_add(target: Target, bf16: bool, a: Value, b: Value, total: Value) -> Value:

@@ -7,9 +7,9 @@ from upscale.engines.base import Tile
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.kernels import BORDER, CopyKernel
 from upscale.engines.cpu.program import Port, Program
+from upscale.engines.cpu.workspace import LINE, Workspace
 from upscale.images.pixels import Pixels
 
-_LINE = 16  # floats in a cache line
 _BANDS_A_THREAD = 24
 _MOST_THREADS = 64  # each needs scratch of its own
 _GUARD = 1  # a plane before the first, which holds its left border
@@ -26,31 +26,40 @@ class Layout:
         self._program, self._tile = program, tile
         scale = program.network.inputs[0].scale
         self._height, self.width = (side // scale for side in tile.inputs[0].shape[:2])
-        # Tall bands pass fewer rows between cores; short ones share the work more evenly.
-        self.band_rows = band_rows = min(max(self._height // (_BANDS_A_THREAD * threads), 2), 8)
-        self.bands = -(-(tile.keep.bottom + int(program.lag.max())) // band_rows)
-        self.threads = min(threads, self.bands, _MOST_THREADS)
+        # Rows that pass between cores are slow. Two threads can avoid nearly all of them: each
+        # takes a half, and they meet in the middle. More halves would need too much memory.
+        self.halves = 2 if threads == 2 else 1
+        middle = (tile.keep.top + tile.keep.bottom) // 2 if self.halves == 2 else self._height
+        self.length = max(middle, self._height - middle)
+        self.origins = [middle - self.length, middle + self.length - 1][: self.halves]
+        threads //= self.halves
+        # Tall bands pass fewer rows between cores; short ones share the work and suit the cache.
+        tallest = 8 if threads > 1 else 2
+        self.band_rows = band_rows = min(
+            max(self._height // (_BANDS_A_THREAD * threads), 2), tallest
+        )
+        self.bands = -(-(self.length + int(program.lag.max())) // band_rows)
+        self.threads = min(threads, self.bands, _MOST_THREADS)  # in each half
         lanes = program.target.lanes
         self._vectors = max(-(-self.width // lanes), 2)
         # An odd number of lines spreads the planes over all the cache's sets.
-        self._pitch = (-(-(self._vectors * lanes + BORDER) // _LINE) | 1) * _LINE
+        self._pitch = (-(-(self._vectors * lanes + BORDER) // LINE) | 1) * LINE
         self._carried = np.minimum(program.carried, band_rows)
         # A map that lives long needs more generations, or the threads would wait for each other.
         self._slack = 1 + (2 * (self.threads - 1) * program.lifetime).astype(np.int64)
         self._generations = -(-program.carried // band_rows) + self._slack
-        rows = np.where(program.moving, self._carried * self._generations, 1)
+        self._meeting = program.reach * (self.halves - 1)  # rows that the other half reads
+        self._ring_rows = self._carried * self._generations + self._meeting
+        rows = np.where(program.moving, self._ring_rows * self.halves, 1)
         self._zeros = _GUARD + int(program.planes.max())
         ends = self._zeros + (rows * program.planes).cumsum()
         self._ring, self._scratch = ends - rows * program.planes, int(ends[-1])
-        self._planes = self._scratch + self.threads * band_rows * program.slot_planes
-        self.floats = self._planes * self._pitch + _LINE
+        self._planes = self._scratch + self.halves * self.threads * band_rows * program.slot_planes
 
-    def place(self, workspace: NDArray[np.float32]) -> dict[str, NDArray[np.generic]]:
+    def place(self, workspace: Workspace) -> dict[str, NDArray[np.generic]]:
         """Prepare `workspace`, and return the job's tables of addresses into it."""
-        aligned = workspace[-workspace.ctypes.data // 4 % _LINE :]
-        planes = aligned[: self._planes * self._pitch].reshape(self._planes, self._pitch)
+        planes = workspace.planes(self._planes, self._pitch)
         planes[: self._zeros] = 0
-        planes[:, -BORDER:] = 0  # the next plane's left border, which no kernel writes
         program, pitch = self._program, 4 * self._pitch
         steps = len(program.steps)
         rows = np.full((2 * steps, self._height + 2 * BORDER), planes.ctypes.data + _GUARD * pitch)
@@ -67,21 +76,28 @@ class Layout:
         table, dy, plane, dx = program.entries
         entries = np.empty((len(table), 2), np.int64)
         entries[:, 0], entries[:, 1] = table * rows.shape[1] + BORDER + dy, plane * pitch + 4 * dx
-        return {"records": records, "entries": entries, "rows": rows}
+        return {"records": self._for_each_half(records), "entries": entries, "rows": rows}
 
     def _row_planes(self) -> NDArray[np.int64]:
         """For each step and row, the number of its first plane."""
         program = self._program
-        band, row = np.divmod(np.arange(self._height) + program.lag[:, None], self.band_rows)
+        y = np.arange(self._height)
+        half = y >= self.origins[0] + self.length
+        place = np.where(half, self.origins[-1] - y, y - self.origins[0])
+        band, row = np.divmod(place + program.lag[:, None], self.band_rows)
         planes, carried = program.planes[:, None], self._carried[:, None]
-        scratch = (
-            band % self.threads * program.slot_planes + program.slots[:, None]
-        ) * self.band_rows
-        in_ring = row - (self.band_rows - carried)
-        ring = (
-            self._ring[:, None] + (band % self._generations[:, None] * carried + in_ring) * planes
+        thread = half * self.threads + band % self.threads
+        scratch = (thread * program.slot_planes + program.slots[:, None]) * self.band_rows
+        in_band_foot, to_middle = row - (self.band_rows - carried), self.length - 1 - place
+        meeting = self._meeting[:, None]
+        in_ring = np.where(
+            to_middle < meeting,
+            to_middle,
+            meeting + band % self._generations[:, None] * carried + in_band_foot,
         )
-        moving = np.where(in_ring >= 0, ring, self._scratch + scratch + row * planes)
+        ring = self._ring[:, None] + (half * self._ring_rows[:, None] + in_ring) * planes
+        kept = (in_band_foot >= 0) | (to_middle < meeting)
+        moving = np.where(kept, ring, self._scratch + scratch + row * planes)
         numbers: NDArray[np.int64] = np.where(program.moving[:, None], moving, self._ring[:, None])
         return numbers
 
@@ -94,7 +110,7 @@ class Layout:
         records["bottom"] = np.minimum(keep.bottom + bottom, self._height) * (
             records["entries"] > 0
         )
-        first = np.clip((keep.left - left) // lanes, 0, self._vectors - 2)
+        first = np.clip((keep.left - left) // lanes, 0, self._vectors - 2) & -2  # on a cache line
         last = np.clip(-(-(keep.right + right) // lanes), first + 2, self._vectors)
         records["left"], records["right"] = first * lanes * 4, last * lanes * 4
         records["width"], records["pitch"] = 4 * self.width, 4 * self._pitch
@@ -102,6 +118,16 @@ class Layout:
             records[name] *= 4 * self._pitch
         records["wait_bands"] = np.where(self._carried, self._slack, self.bands)
         return records
+
+    def _for_each_half(self, records: NDArray[np.void]) -> NDArray[np.void]:
+        """A half counts its rows from its origin towards the middle."""
+        halves = np.stack([records] * self.halves)
+        top, bottom = records["top"], records["bottom"]
+        halves[0]["top"], halves[0]["bottom"] = top - self.origins[0], bottom - self.origins[0]
+        for lower, origin in zip(halves[1:], self.origins[1:], strict=True):
+            lower["top"], lower["bottom"] = origin + 1 - bottom, origin + 1 - top
+        halves["bottom"] = np.minimum(halves["bottom"], self.length)
+        return halves
 
     def _fill_edge_gains(self, planes: NDArray[np.float32], rows: NDArray[np.int64]) -> None:
         """Each has one plane for the inner rows, and the next for the row at the edge."""

@@ -38,6 +38,7 @@ class Usage:
     lag: int = 0
     last_reader: int = 0
     carried: int = 0  # rows at the foot of a band that later bands read
+    reach: int = 0  # how many rows away it is read
     margin: list[int] = field(default_factory=lambda: [0, 0, 0, 0])  # top, left, bottom, right
     fp32_planes: int = 0
     bf16_planes: int = 0
@@ -70,9 +71,9 @@ class Program:
         )
         self._usage = self._trace_usage()
         usage = list(self._usage.values())
-        self.lag, self.last_reader, self.carried, self.margin = (
+        self.lag, self.last_reader, self.carried, self.reach, self.margin = (
             np.array([getattr(use, name) for use in usage])
-            for name in ("lag", "last_reader", "carried", "margin")
+            for name in ("lag", "last_reader", "carried", "reach", "margin")
         )
         self.planes = np.array([use.fp32_planes + use.bf16_planes for use in usage])
         # Gains are written once for each tile, so they need no place among the moving rows.
@@ -91,7 +92,8 @@ class Program:
         self.records["first_entry"] = self.records["entries"].cumsum() - self.records["entries"]
         self.records["lag"], self.records["wait_step"] = self.lag, self.last_reader
         shares = [TIED_SHARE if getattr(step, "orbits", None) else 1 for step in self.steps]
-        work = (self.records["entries"] * self.planes * shares).cumsum()
+        self.work = self.records["entries"] * self.planes * shares  # roughly, for each pixel
+        work = self.work.cumsum()
         self.lifetime = (work[self.last_reader] - work) / work[-1]  # as a share of a band's time
 
     def _port(self, node: Node, input_index: int | None) -> Port:
@@ -118,16 +120,15 @@ class Program:
     def _trace_usage(self) -> dict[Step, Usage]:
         usage = {step: Usage(last_reader=index) for index, step in enumerate(self.steps)}
         for step in self.steps:
-            usage[step].lag = max(
-                (usage[r.source].lag + max(r.dy, 0) for r in step.reads), default=0
-            )
+            usage[step].lag = max((usage[r.source].lag + abs(r.dy) for r in step.reads), default=0)
         for step in reversed(self.steps):
             own = usage[step]
             paired = len(step.terms) if isinstance(step, Product) and self._in_bf16(step) else 0
             for number, (source, dy, dx, _) in enumerate(step.reads):
                 use, planes = usage[source], _padded(source.channels, GROUP)
                 use.last_reader = max(use.last_reader, self._index[step])
-                use.carried = max(use.carried, own.lag - dy - use.lag)
+                use.carried = max(use.carried, own.lag + abs(dy) - use.lag)
+                use.reach = max(use.reach, abs(dy))
                 reach = (
                     margin + shift
                     for margin, shift in zip(own.margin, (-dy, -dx, dy, dx), strict=True)

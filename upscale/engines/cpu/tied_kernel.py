@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from upscale.engines.cpu.emit import FLOAT, INT32, Code, Value, Variable
+from upscale.engines.cpu.emit import FLOAT, INT, INT32, Code, Value, Variable
 from upscale.engines.cpu.kernels import (
     CACHE_LINE,
     GATHERED,
@@ -21,10 +21,10 @@ from upscale.engines.cpu.kernels import (
     RECORD,
     TIMES,
     clear_right_border,
+    finished,
     multiply_add,
     paired,
     paired_weights,
-    tiles_of_row,
 )
 from upscale.engines.cpu.target import Target
 from upscale.networks.symmetry import Orbits
@@ -37,6 +37,7 @@ _FACTORS = (
 # From four biases to the five sums' first values.
 _STARTS = np.array([[1, 1, 0, 2, 0], [1, -1, 0, 0, -2], [1, 1, 0, -2, 0], [1, -1, 0, 0, 2]]) / 4
 _PARTS = len(_FACTORS)
+_VECTORS = 2  # of pixels in a tile; with three, the panel and the prefetched lines overflow L1
 
 
 def _five_sums(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
@@ -65,7 +66,7 @@ class TiedKernel:
         self, matrix: NDArray[np.float32], bias: NDArray[np.float32], orbits: Orbits, target: Target
     ) -> NDArray[np.uint32]:
         """For each group of orbits: the five parts' biases and weights, then the output planes."""
-        group = self._register_tile(target)[0]
+        group = self._group(target)
         factors = matrix[orbits.rows[:, 0]][:, orbits.columns] @ _FACTORS.T
         terms = np.zeros((self.rows, _PARTS, self._depth * (1 + self.bf16)), np.float32)
         terms[:, :, : self.columns] = factors.swapaxes(1, 2)
@@ -78,19 +79,17 @@ class TiedKernel:
         return np.hstack([weights, orbits.rows.astype(np.uint32).reshape(groups, -1)])
 
     def panel_bytes(self, target: Target) -> int:
-        group, vectors = self._register_tile(target)
-        return _PARTS * (self._depth + group) * vectors * 4 * target.lanes
+        return _PARTS * (self._depth + self._group(target)) * _VECTORS * 4 * target.lanes
 
     def emit(self, target: Target) -> str:
         code = Code(2)
         step, addresses = code.fields(code.arguments[0], RECORD), code.arguments[1]
-        end = addresses + step["entries"] * 8
+        end, width = addresses + step["entries"] * 8, _VECTORS * 4 * target.lanes
         panel = (end + (CACHE_LINE - 1)) & -CACHE_LINE
-        for x, vectors in tiles_of_row(
-            code, step, 4 * target.lanes, self._register_tile(target)[1]
-        ):
-            self._gather(code, target, end - 32 * self.columns, x, vectors, panel)
-            self._multiply(code, target, step, x, vectors, panel)
+        with code.count(step["left"], step["right"], width) as start:
+            x = start.at_most(step["right"] - width)  # an odd last vector repeats the one before
+            self._gather(target, end - 32 * self.columns, x, panel)
+            self._multiply(target, step, x, panel)
         clear_right_border(code, step, addresses.item(OUT), code.value(4 * self.rows))
         return code.finish()
 
@@ -98,118 +97,96 @@ class TiedKernel:
     def _depth(self) -> int:
         return -(-self.columns // (1 + self.bf16))
 
-    def _register_tile(self, target: Target) -> tuple[int, int]:
-        """Orbits and vectors: the most sums that leave room for the operands."""
-        fitting = [
-            (group, vectors)
-            for vectors in (3, 2)
-            for group in range(1, target.registers // vectors)
-            if self.rows % group == 0 and (group + 1) * vectors < target.registers
-        ]
-        return max(fitting, key=lambda tile: tile[0] * tile[1])
+    def _group(self, target: Target) -> int:
+        """The orbits in a register tile: the most that leave room for the operands."""
+        most = (target.registers - 1) // _VECTORS - 1
+        return max(group for group in range(1, most + 1) if self.rows % group == 0)
 
-    def _gather(
-        self, code: Code, target: Target, planes: Value, x: Value, vectors: int, panel: Value
-    ) -> None:
-        """Fill the panel: for each part and orbit of inputs, `vectors` of pixels."""
+    def _gather(self, target: Target, planes: Value, x: Value, panel: Value) -> None:
+        """Fill the panel: a tile of pixels for each part and orbit of inputs."""
         size, vector = 4 * target.lanes, ir.VectorType(FLOAT, target.lanes)
-        with code.count(0, self._depth) as k:
+        with x.code.count(0, self._depth) as k:
             orbits = [k * 2, (k * 2 + 1).at_most(self.columns - 1)] if self.bf16 else [k]
             fours = [[(planes + orbit * 32).item(i) + x for i in range(4)] for orbit in orbits]
-            line = panel + k * (vectors * size)
-            for v in range(vectors):
+            line = panel + k * (_VECTORS * size)
+            for v in range(_VECTORS):
                 sums = [_five_sums(*((p + v * size).load(vector) for p in four)) for four in fours]
                 for part, values in enumerate(zip(*sums, strict=True)):
-                    place = line + (part * self._depth * vectors + v) * size
+                    place = line + (part * self._depth * _VECTORS + v) * size
                     place.store(paired(*values) if self.bf16 else values[0])
 
-    def _multiply(
-        self,
-        code: Code,
-        target: Target,
-        step: dict[str, Value],
-        x: Value,
-        vectors: int,
-        panel: Value,
-    ) -> None:
-        addresses, size = code.arguments[1], 4 * target.lanes
-        vector, group = ir.VectorType(FLOAT, target.lanes), self._register_tile(target)[0]
-        line = vectors * size
+    def _multiply(self, target: Target, step: dict[str, Value], x: Value, panel: Value) -> None:
+        code, addresses = x.code, x.code.arguments[1]
+        group, size = self._group(target), 4 * target.lanes
+        line = _VECTORS * size
         results = panel + _PARTS * self._depth * line
         weights, ahead = Variable(step["weights"]), Variable(addresses + 8 * GATHERED)
         last_ahead, rounds = ahead.value + step["prefetched"] * 8, self.rows // group * _PARTS
         share = (step["prefetched"] + (rounds - 1)) / rounds * 8
-        unroll = next(count for count in (4, 5, 3, 2, 1) if self._depth % count == 0)
-
-        def weight(index: int) -> Value:
-            return (weights.value + 4 * index).load(FLOAT).spread(target.lanes)
-
+        rows = {slot: addresses.item(slot) + x for slot in (OUT, TIMES, PLUS)}
         with code.count(0, self.rows // group):
             with code.count(0, _PARTS) as part:
                 stop = (ahead.value + share).at_most(last_ahead)
                 with code.repeat(lambda: ahead.value < stop):
-                    _prefetch_next_tile(ahead.value.load() + x, line, size)
+                    _prefetch_next_tile(ahead.value.load() + x, size)
                     ahead.value += 8
-                sums = [[Variable(weight(c)) for _ in range(vectors)] for c in range(group)]
-                weights.value += 4 * group
-                first = panel + part * (self._depth * line)
-                with code.count(first, first + self._depth * line, unroll * line) as lines:
-                    for k in range(unroll):
-                        pixels = [
-                            (lines + (k * line + v * size)).load(vector) for v in range(vectors)
-                        ]
-                        for c, row in enumerate(sums):
-                            factor = weight(k * group + c)
-                            for total, source in zip(row, pixels, strict=True):
-                                total.value = multiply_add(
-                                    target, self.bf16, source, factor, total.value
-                                )
-                    weights.value += 4 * group * unroll
+                sums = self._sums(target, panel + part * (self._depth * line), weights)
                 for c, row in enumerate(sums):
                     for v, total in enumerate(row):
                         (results + part * line + (c * _PARTS * line + v * size)).store(total.value)
             with code.count(results, results + group * _PARTS * line, _PARTS * line) as five:
-                planes = [
-                    (weights.value + 4 * i).load(INT32).cast("zext", x.type) for i in range(4)
-                ]
+                planes = [(weights.value + 4 * i).load(INT32).cast("zext", INT) for i in range(4)]
                 weights.value += 16
-                self._finish(code, target, step, five, planes, x, vectors)
+                self._finish(target, step, five, rows, planes)
+
+    def _sums(self, target: Target, first: Value, weights: Variable) -> list[list[Variable]]:
+        """One part's product for one group of orbits. It moves `weights` on."""
+        group, size = self._group(target), 4 * target.lanes
+        vector, line = ir.VectorType(FLOAT, target.lanes), _VECTORS * size
+        unroll = max(count for count in range(1, 10) if self._depth % count == 0)
+
+        def weight(index: int) -> Value:
+            return (weights.value + 4 * index).load(FLOAT).spread(target.lanes)
+
+        sums = [[Variable(weight(c)) for _ in range(_VECTORS)] for c in range(group)]
+        weights.value += 4 * group
+        with first.code.count(first, first + self._depth * line, unroll * line) as lines:
+            for k in range(unroll):
+                pixels = [(lines + (k * line + v * size)).load(vector) for v in range(_VECTORS)]
+                for c, row in enumerate(sums):
+                    factor = weight(k * group + c)
+                    for total, source in zip(row, pixels, strict=True):
+                        total.value = multiply_add(target, self.bf16, source, factor, total.value)
+            weights.value += 4 * group * unroll
+        return sums
 
     def _finish(
         self,
-        code: Code,
         target: Target,
         step: dict[str, Value],
         five: Value,
+        rows: dict[int, Value],
         planes: list[Value],
-        x: Value,
-        vectors: int,
     ) -> None:
         """Make one orbit's outputs from its five results."""
-        addresses, size = code.arguments[1], 4 * target.lanes
-        vector = ir.VectorType(FLOAT, target.lanes)
+        size, vector = 4 * target.lanes, ir.VectorType(FLOAT, target.lanes)
 
         def places(slot: int, pitch: Value = step["pitch"]) -> list[Value]:
-            result = [addresses.item(slot) + x + plane * pitch for plane in planes]
+            result = [rows[slot] + plane * pitch for plane in planes]
             for address in result:
-                _prefetch_next_tile(address, vectors * size, size, to_write=slot == OUT)
+                _prefetch_next_tile(address, size, to_write=slot == OUT)
             return result
 
         times = places(TIMES, step["times_pitch"]) if self.times else []
         plus = places(PLUS) if self.plus else []
         out = places(OUT)
-        for v in range(vectors):
-            parts = [(five + (part * vectors + v) * size).load(vector) for part in range(_PARTS)]
-            for c, result in enumerate(_four_outputs(parts)):
-                if times:
-                    result *= (times[c] + v * size).load(vector)
-                if self.slope is not None:
-                    result = result.at_least(result * self.slope if self.slope else 0.0)
-                if plus:
-                    result += (plus[c] + v * size).load(vector)
+        for v in range(_VECTORS):
+            parts = [(five + (part * _VECTORS + v) * size).load(vector) for part in range(_PARTS)]
+            for c, total in enumerate(_four_outputs(parts)):
+                result = finished(total, times, self.slope, plus, c, v * size)
                 (out[c] + v * size).store(result)
 
 
-def _prefetch_next_tile(address: Value, width: int, size: int, to_write: bool = False) -> None:
-    for line in range(0, width, CACHE_LINE):
-        (address + (width + size + line)).prefetch(to_write)
+def _prefetch_next_tile(address: Value, size: int, to_write: bool = False) -> None:
+    for line in range(0, _VECTORS * size, CACHE_LINE):
+        (address + ((_VECTORS + 1) * size + line)).prefetch(to_write)

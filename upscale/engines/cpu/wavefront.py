@@ -3,6 +3,8 @@
 A step works `lag` rows above the band's own place, so it needs only rows that this band or an
 earlier one has made. Each thread therefore trails the one before it by a step or more. Nothing
 is computed twice, and the number of threads cannot change a single bit.
+
+A second half of the tile may run from the bottom up. Near the middle, the halves keep in step.
 """
 
 from dataclasses import dataclass
@@ -16,6 +18,7 @@ from upscale.engines.cpu.target import Target
 # `progress` counts each band's finished steps. Its entries are a cache line apart.
 JOB = (
     *("records", "steps", "entries", "rows", "band_rows", "threads"),
+    *("origin", "direction", "meeting", "other_progress"),
     *("progress", "cancelled", "sleep", "sleep_time"),
 )
 PROGRESS_STRIDE = 8
@@ -30,17 +33,17 @@ class Wavefront:
         code = Code(4)
         job, (first, stop, addresses) = code.fields(code.arguments[0], JOB), code.arguments[1:]
 
-        def progress(band: Value) -> Value:
-            return job["progress"] + band * (8 * PROGRESS_STRIDE)
+        def progress(band: Value, whose: str = "progress") -> Value:
+            return job[whose] + band * (8 * PROGRESS_STRIDE)
 
         def wanted() -> Value:
             return job["cancelled"].acquire().equals(0)
 
-        def wait(band: Value, step: Value) -> None:
+        def wait(band: Value, step: Value, whose: str = "progress") -> None:
             spins = Variable(code.value(0))
             with (
                 code.when(band > -1),
-                code.repeat(lambda: (progress(band).acquire() < step + 1) & wanted()),
+                code.repeat(lambda: (progress(band, whose).acquire() < step + 1) & wanted()),
             ):
                 spins.value += 1
                 if target.triple.startswith("x86"):
@@ -55,7 +58,10 @@ class Wavefront:
             wait(band - step["wait_bands"], step["wait_step"])  # for the readers of rows it reuses
             top = band * job["band_rows"] - step["lag"]
             bottom = (top + job["band_rows"]).at_most(step["bottom"])
-            with code.when(wanted()), code.count(top.at_least(step["top"]), bottom) as y:
+            with code.when((bottom > job["meeting"]) & (bottom > top)):
+                wait(band, index - 1, "other_progress")
+            with code.when(wanted()), code.count(top.at_least(step["top"]), bottom) as place:
+                y = job["origin"] + place * job["direction"]
                 entries = job["entries"] + step["first_entry"] * 16
                 with code.count(0, step["entries"]) as k:
                     row = job["rows"].item(entries.item(k * 2) + y)

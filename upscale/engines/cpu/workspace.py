@@ -1,0 +1,27 @@
+"""The memory that a tile's rows live in. It is kept from one tile to the next."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from upscale.engines.cpu.kernels import BORDER, CACHE_LINE
+
+LINE = CACHE_LINE // 4  # floats
+
+
+class Workspace:
+    def __init__(self) -> None:
+        self._floats = np.zeros(0, np.float32)
+        self._pitch = self._bordered = 0
+
+    def planes(self, count: int, pitch: int) -> NDArray[np.float32]:
+        """Each ends in zeros: the next plane's left border, which nobody may write."""
+        if len(self._floats) < count * pitch:
+            room = np.zeros(count * pitch + LINE, np.float32)
+            self._floats = room[-room.ctypes.data // 4 % LINE :]
+            self._pitch, self._bordered = pitch, count
+        planes = self._floats[: count * pitch].reshape(count, pitch)
+        # Clearing them again would pull every plane out of the cache of the core that uses it.
+        done = self._bordered if pitch == self._pitch else 0
+        planes[done:, -BORDER:] = 0
+        self._pitch, self._bordered = pitch, max(done, count)
+        return planes
