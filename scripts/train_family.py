@@ -25,7 +25,7 @@ from upscale.networks import PRESETS, SCNet
 from upscale.resources import usable_cores
 from upscale.scoring.datasets import Dataset, find_dataset
 from upscale.scoring.score import model_method, score
-from upscale.training.growth import block_weights, with_twin
+from upscale.training.growth import block_weights, stays_tied, with_twin
 from upscale.training.loop import Run, train
 from upscale.training.pairs import TilePool
 from upscale.training.pictures import Pictures, split
@@ -188,16 +188,16 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
     for scale in stage.scales:
         start, history = start_of(stage, scale, args)
         out = weights_path(args, stage.checkpoint(scale))
+        architecture = replace(NETWORKS[stage.model], scale=scale)
         recipe = replace(
             Recipe.suited_to(device, from_scratch=not start),
             rate=args.rate or stage.rate,
             seconds=seconds / len(stage.scales),
             photo=stage.model == "scnet-photo",
-            tied=True,
+            tied=not start or stays_tied(start, architecture),
             seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run
         )
         state = read_state(state_path(out)) if state_path(out).exists() else None
-        architecture = replace(NETWORKS[stage.model], scale=scale)
         runs.append(Run(architecture, recipe, *pictures, out, state or start, threads, checks=2))
         runs[-1].share_with(runs[0], block_weights(architecture.network))
         histories.append(history)

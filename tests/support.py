@@ -91,6 +91,18 @@ def random_weights(architecture):
     }
 
 
+def tied_weights(architecture):
+    import torch
+
+    from upscale.training.ties import Ties
+
+    ties = Ties(architecture.network, torch.device("cpu"))
+    return {
+        name: ties.tied(name, torch.tensor(tensor)).numpy()
+        for name, tensor in random_weights(architecture).items()
+    }
+
+
 def reference(architecture, weights, picture):
     """The whole picture at once through the torch module."""
     import torch

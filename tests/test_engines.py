@@ -19,6 +19,7 @@ from support import (
     load,
     random_weights,
     reference,
+    tied_weights,
     upscale,
 )
 
@@ -28,13 +29,16 @@ from upscale.engines.cpu import jit
 from upscale.engines.cpu.engine import CpuEngine
 from upscale.engines.cpu.kernels import ProductKernel
 from upscale.engines.cpu.target import Target, host_target
+from upscale.engines.cpu.tied_kernel import TiedKernel
 from upscale.engines.torch_engine import TorchEngine, gpu_devices
 from upscale.networks import SCFFN, SCNet
 from upscale.networks.scnet import SHIFTS
+from upscale.networks.symmetry import free_orbits, is_tied, tied_convolutions
 from upscale.resources import usable_cores, usable_memory
 from upscale.tiling import Tiler
 from upscale.weights.checkpoint import read_checkpoint
-from upscale.weights.models import find_model
+from upscale.weights.manifest import own_manifest
+from upscale.weights.models import find_model, locate
 
 ENGINES = {
     "cpu": lambda weights: CpuEngine(weights, threads=2, bf16=False),
@@ -49,6 +53,7 @@ VARIANTS = [
     ),
 ]
 weights_of = cache(random_weights)
+each_kind_of_weights = pytest.mark.parametrize("make", [random_weights, tied_weights])
 
 
 def run(architecture, weights, engine, picture, dtype=np.float32, **options):
@@ -73,20 +78,37 @@ def test_engines_reproduce_the_authors_implementation(engine, head, scale):
     assert difference(result, np.load(GOLDEN / f"{head}-x{scale}.npy")).max() < 1e-5
 
 
+@each_kind_of_weights
 @pytest.mark.parametrize("architecture", VARIANTS, ids=repr)
-def test_engines_agree_at_any_size(architecture):
-    weights = weights_of(architecture)
-    tilers = [Tiler(architecture.network, weights, make(weights)) for make in ENGINES.values()]
+def test_engines_agree_at_any_size(architecture, make):
+    weights = make(architecture)
+    tilers = [Tiler(architecture.network, weights, engine(weights)) for engine in ENGINES.values()]
 
     @given(st.integers(1, 14), st.integers(1, 70))
     @example(1, 1)
     def check(height, width):
         picture = noise(height, width)
+        expected = reference(architecture, weights, picture)
         for tiler in tilers:  # one engine for every size, so that stale memory would show
             result = np.concatenate(list(tiler.bands(picture, np.float32)))
-            assert difference(result, reference(architecture, weights, picture)).max() < 1e-5
+            assert difference(result, expected).max() < 1e-5
 
     check()
+
+
+def test_the_bundled_weights_take_the_tied_kernel():
+    for entry in own_manifest().checkpoints:
+        network, weights = entry.architecture.network, read_checkpoint(locate(entry)).weights
+        assert is_tied(network, weights), entry.file
+        assert len(tied_convolutions(network, weights)) == len(free_orbits(network)) > 30
+
+
+def test_one_untied_number_is_not_lost():
+    architecture, picture = SCNet(2, 16, 2), noise(5, 20)
+    weights = tied_weights(architecture)
+    weights["body.1.conv2.weight"][9, 14] += 0.5
+    result = run(architecture, weights, ENGINES["cpu"](weights), picture)
+    assert difference(result, reference(architecture, weights, picture)).max() < 1e-5
 
 
 @pytest.mark.parametrize("engine", ENGINES)
@@ -117,36 +139,48 @@ def test_tiles_give_the_same_pixels_as_one_piece(engine, architecture, feature_b
 def test_threads_change_nothing_and_tiles_at_most_one_level(model, precision):
     picture = SAMPLE[:150, :40]
     one = Upscaler(model, 2, precision=precision, threads=1)(picture)
-    assert np.array_equal(Upscaler(model, 2, precision=precision, threads=7)(picture), one)
+    for threads in (2, 7):
+        assert np.array_equal(
+            Upscaler(model, 2, precision=precision, threads=threads)(picture), one
+        )
     assert difference(Upscaler(model, 2, precision=precision, tile=38)(picture), one).max() <= 1
 
 
+@each_kind_of_weights
 @pytest.mark.parametrize("bf16", [False, True])
 @pytest.mark.parametrize(
     ("lanes", "registers"), [(4, 32), (8, 16), (16, 32)], ids=["NEON", "AVX2", "AVX-512"]
 )
 @pytest.mark.parametrize("architecture", [SCFFN(2), SCNet(3, 24, 2, "bilinear")], ids=repr)
-def test_every_processors_register_tile_is_right(architecture, lanes, registers, bf16):
+def test_every_processors_register_tile_is_right(architecture, lanes, registers, bf16, make):
     target = replace(host_target(), lanes=lanes, registers=registers, bf16_dot=False)
-    weights, picture = weights_of(architecture), noise(9, 101)
+    weights, picture = make(architecture), noise(9, 101)
     result = run(architecture, weights, CpuEngine(weights, 2, bf16, target), picture, tile=60)
     worst = difference(result, reference(architecture, weights, picture)).max()
     assert 1e-5 < worst < 1 / 255 if bf16 else worst < 1e-5
 
 
 @pytest.mark.skipif(not host_target().triple.startswith("x86"), reason="needs LLVM's x86 back end")
-def test_bf16_compiles_to_the_dot_product_instruction():
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        ProductKernel(8, bf16=True, times=False, slope=0.0, plus=True, out=True, out_bf16=True),
+        TiedKernel(16, 16, bf16=True, times=False, slope=0.0, plus=True),
+    ],
+    ids=["plain", "tied"],
+)
+def test_bf16_compiles_to_the_dot_product_instruction(kernel):
     target = Target(host_target().triple, "znver4", "", 16, 32, bf16_dot=True)
-    kernel = ProductKernel(8, bf16=True, times=False, slope=0.0, plus=True, out=True, out_bf16=True)
     assembly = jit.machine_for(target).emit_assembly(jit.optimised_module(kernel, target))
     assert "vdpbf16ps" in assembly
     assert "vfmadd" not in assembly
 
 
 @pytest.mark.skipif(not host_target().bf16_dot, reason="needs a CPU with AVX-512 BF16")
-def test_the_bf16_instruction_matches_its_emulation():
+@each_kind_of_weights
+def test_the_bf16_instruction_matches_its_emulation(make):
     architecture, picture = SCNet(4, 24, 3), noise(9, 101)
-    weights = weights_of(architecture)
+    weights = make(architecture)
     targets = host_target(), replace(host_target(), bf16_dot=False)
     results = [
         run(architecture, weights, CpuEngine(weights, 2, True, target), picture)

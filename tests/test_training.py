@@ -20,17 +20,20 @@ from support import (
     reference,
     rows,
     save,
+    tied_weights,
     upscale,
 )
 
 from upscale import UpscaleError
 from upscale.engines.torch_module import evaluate
 from upscale.networks import SCFFN, SCNet
+from upscale.networks.symmetry import is_tied
 from upscale.scoring.matlab import imresize
-from upscale.training.growth import carried_over
+from upscale.training.growth import carried_over, stays_tied, with_twin
 from upscale.training.pairs import Pairs, TilePool
 from upscale.training.pictures import split
 from upscale.training.state import read_state
+from upscale.training.ties import Ties
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
 
 TINY = ("--channels", 16, "--blocks", 1, "-s", 2, "--batch", 4, "--patch", 12, "--threads", 1)
@@ -41,6 +44,11 @@ def pictures():
     for index in range(4):
         save(f"pictures/{index}.png", np.rot90(SAMPLE, index)[: 256 - 40 * index])
     return Path("pictures")
+
+
+def tied(path):
+    checkpoint = read_checkpoint(Path(path))
+    return is_tied(checkpoint.architecture.network, checkpoint.weights)
 
 
 def pool_of(folder, **options):
@@ -71,6 +79,7 @@ def test_training_learns_logs_and_gives_a_model(pictures, photo):
     assert read_checkpoint(Path("my.safetensors")).architecture == SCNet(
         2, 16, 1, "nearest", "shift4-cross"
     )
+    assert tied("my.safetensors")
     assert rows(photo, "-m", "my.safetensors")[0]["output"] == "photo_x2_my.png"
     assert "--resume" in error("train", pictures, "-o", "my.safetensors")
 
@@ -212,16 +221,62 @@ def test_a_large_folder_flows_through_a_bounded_pool(pictures):
     assert (len(pool.tiles), torch.equal(pool.tiles, before)) == (3, False)
 
 
-def test_the_family_script_pauses_and_goes_on(pictures):
+def test_the_family_script_pauses_goes_on_and_shares_the_blocks(pictures):
     save("held/a.png", SAMPLE[::-1])
     script = [sys.executable, ROOT / "scripts/train_family.py", pictures, "held", "--no-bundle"]
-    script += ["--only", "scnet-t-x2", "--improve"]
+    script += ["--only", "scnet-t", "--improve"]
     subprocess.run([*script, "--minutes", "10", "--pause-after", "0.001"], check=True)
     assert not Path("runs/scnet-t-x2.safetensors").exists()
     paused = read_state(Path("runs/scnet-t-x2.safetensors.state")).progress
-    subprocess.run([*script, "--minutes", str((paused.seconds + 0.001) / 60)], check=True)
+    subprocess.run([*script, "--minutes", str(3 * (paused.seconds + 0.001) / 60)], check=True)
     assert read_state(Path("runs/scnet-t-x2.safetensors.state")).progress.steps == paused.steps + 1
-    assert read_checkpoint(Path("runs/scnet-t-x2.safetensors")).architecture == SCNet(2)
+    x2, x4 = (read_checkpoint(Path(f"runs/scnet-t-x{scale}.safetensors")) for scale in (2, 4))
+    assert (x2.architecture, x4.architecture) == (SCNet(2), SCNet(4))
+    assert np.array_equal(*(own.weights["body.7.conv1.weight"] for own in (x2, x4)))
+
+
+def test_untied_weights_stay_untied(pictures):
+    upscale("train", pictures, *TINY, "--steps", 3, "--untied", "-o", "a.safetensors")
+    upscale(
+        "train", pictures, *TINY, "--steps", 3, "--init", "a.safetensors", "-o", "b.safetensors"
+    )
+    assert (tied("a.safetensors"), tied("b.safetensors")) == (False, False)
+
+
+@pytest.mark.parametrize(
+    "architecture", [SCFFN(3), SCNet(4, 16, 2), SCNet(2, 16, 1, "bilinear", "shift16")], ids=repr
+)
+def test_tied_weights_turn_with_the_picture(architecture):
+    weights, picture = tied_weights(architecture), PHOTO[:7, :9] / np.float32(255)
+    turned = reference(architecture, weights, np.rot90(picture).copy())
+    assert difference(turned, np.rot90(reference(architecture, weights, picture))).max() < 1e-5
+
+
+def test_growth_keeps_the_ties_but_another_shift_does_not():
+    source, target = SCNet(2, 16, 2), SCNet(2, 32, 3)
+    start, picture = Checkpoint(source, tied_weights(source)), PHOTO / np.float32(255)
+    assert stays_tied(start, target)
+    assert not stays_tied(start, replace(target, shift="shift4-diag"))
+    ties = Ties(target.network, torch.device("cpu"))
+    grown = {
+        n: ties.tied(n, torch.tensor(w)).numpy() for n, w in carried_over(start, target, 0).items()
+    }
+    assert (
+        difference(
+            reference(target, grown, picture), reference(source, start.weights, picture)
+        ).max()
+        < 1e-5
+    )
+
+
+def test_a_twin_is_the_mean_of_the_picture_and_its_transposition():
+    source, picture = SCNet(3, 16, 2), PHOTO[:7, :9] / np.float32(255)
+    weights = random_weights(source)
+    plain = reference(source, weights, picture)
+    transposed = reference(source, weights, picture.swapaxes(0, 1).copy()).swapaxes(0, 1)
+    twin = with_twin(Checkpoint(source, weights))
+    result = reference(twin.architecture, twin.weights, picture)
+    assert difference(result, (plain + transposed) / 2).max() < 1e-5
 
 
 def test_a_flat_held_out_picture_is_no_sign_of_divergence(pictures):

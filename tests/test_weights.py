@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from support import GOLDEN, ROOT, SAMPLE, SHARED, error, needs_shared, random_weights, rows
+from support import GOLDEN, ROOT, SAMPLE, SHARED, error, needs_shared, random_weights, reduced, rows
 
 from upscale import UpscaleError, Upscaler
 from upscale.networks import PRESETS, SCNet
@@ -62,6 +62,16 @@ def test_a_flat_picture_stays_flat_to_its_borders(entry):
         assert (
             np.abs(upscaler(np.full((20, 20, 3), level, np.uint8)).astype(int) - level).max() <= 2
         ), level
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.file)
+def test_no_pattern_is_too_harsh(entry):
+    """SCFFN multiplies features, so weights that never saw such contrast overflow on it."""
+    rows, columns = np.indices((24, 24))
+    dither = np.random.default_rng(0).random((24, 24)) < 0.5
+    for pattern in (dither, (rows + columns) % 2, columns % 2, (rows // 2 + columns // 2) % 2):
+        large = Upscaler(entry.model, entry.scale)(pattern.astype(np.float32))
+        assert np.corrcoef(reduced(large, entry.scale).ravel(), pattern.ravel())[0, 1] > 0.8
 
 
 @needs_shared("benchmarks")

@@ -1,5 +1,6 @@
 """Cuts a picture into tiles whose results join exactly, for every engine."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
@@ -68,7 +69,8 @@ class Tiler:
             fill(area, pixels)
             return pixels
 
-        yield from (_one_ahead if self._engine.frees_the_cpu else map)(band, _cuts(0, height, tall))
+        cuts, ahead = _cuts(0, height, tall), self._engine.bands_ahead
+        yield from _made_ahead(band, cuts, ahead) if ahead else map(band, cuts)
 
     def _start(self, picture: Pixels, advance: Advance, feature_bytes: int) -> Fill:
         """Find the gates' gains. The function that comes back computes any part of the result."""
@@ -177,16 +179,18 @@ class Tiler:
             self._compute(part, tile._replace(keep=half, out=out), scaled(advance, 0.5))
 
 
-def _one_ahead(
-    make: Callable[[tuple[int, int]], Pixels], cuts: list[tuple[int, int]]
+def _made_ahead(
+    make: Callable[[tuple[int, int]], Pixels], cuts: list[tuple[int, int]], count: int
 ) -> Iterator[Pixels]:
-    """Make and fetch the next band while the caller encodes this one."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(make, cuts[0])
-        for rows in cuts[1:]:
-            ready, coming = coming.result(), pool.submit(make, rows)
+    """Make and fetch the next bands while the caller encodes this one."""
+    with ThreadPoolExecutor(count) as pool:
+        coming = deque(pool.submit(make, rows) for rows in cuts[:count])
+        for rows in cuts[count:]:
+            ready = coming.popleft().result()
+            coming.append(pool.submit(make, rows))
             yield ready
-        yield coming.result()
+        while coming:
+            yield coming.popleft().result()
 
 
 def _cuts(start: int, stop: int, most: int) -> list[tuple[int, int]]:

@@ -88,6 +88,14 @@ def train(
             rich_help_panel=_NETWORK,
         ),
     ] = None,
+    untied: Annotated[
+        bool,
+        Option(
+            "--untied",
+            help="Four times the free weights, for runs of days. It upscales half as fast.",
+            rich_help_panel=_NETWORK,
+        ),
+    ] = False,
     minutes: Annotated[
         float | None,
         Option(
@@ -132,7 +140,7 @@ def train(
         Option(
             min=1,
             metavar="N",
-            help="Patches in a step. Default: 14, or 64 on a GPU.",
+            help="Patches in a step. Default: 14, 10 with --init, or 64 on a GPU.",
             rich_help_panel=_RUN,
         ),
     ] = None,
@@ -141,7 +149,8 @@ def train(
         Option(
             min=4,
             metavar="N",
-            help="Side of an input patch. Default: 22, or 44 on a GPU; at most 192 / scale - 4.",
+            help="Side of an input patch, at most 192 / scale - 4. "
+            "Default: 22, 32 with --init, or 44 on a GPU.",
             rich_help_panel=_RUN,
         ),
     ] = None,
@@ -168,6 +177,7 @@ def train(
     from upscale.engines.devices import resolve_device
     from upscale.jobs.safety import prepare_output
     from upscale.resources import thread_count
+    from upscale.training.growth import stays_tied
     from upscale.training.loop import Run
     from upscale.training.pairs import TilePool
     from upscale.training.pictures import split
@@ -192,8 +202,12 @@ def train(
         recipe = start.recipe
     else:
         recipe = replace(
-            Recipe.suited_to(device, from_scratch=not start), seconds=60 * _DEFAULT_MINUTES
+            Recipe.suited_to(device, from_scratch=not start),
+            seconds=60 * _DEFAULT_MINUTES,
+            tied=not start or stays_tied(start, architecture),
         )
+    if untied:
+        recipe = replace(recipe, tied=False)
     if minutes or steps:
         recipe = replace(recipe, seconds=minutes and 60 * minutes, steps=steps)
     photo = None if degrade is None else degrade == "photo"

@@ -59,7 +59,7 @@ class TileTooLargeError(MemoryError):
 
 
 class Engine(Protocol):
-    frees_the_cpu: bool  # so that encoding one band can overlap computing the next
+    bands_ahead: int  # how many it may work on, side by side, while the caller encodes one
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
         """The height and width of the tiles that suit this engine, without their margins."""

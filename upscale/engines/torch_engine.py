@@ -3,7 +3,8 @@
 import math
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -57,23 +58,28 @@ def _true_fp32() -> Iterator[None]:
 
 
 class TorchEngine:
-    frees_the_cpu = True
+    """Two bands are under way, each on a stream, so one's transfers overlap the other's work."""
 
     def __init__(self, weights: Weights, device: str, precision: str) -> None:
         self._device, self._type = torch.device(device), _TYPES[precision]
         self._weights = {
             name: torch.tensor(array, device=device) for name, array in weights.items()
         }
+        self.bands_ahead = 1 if self._device.type == "mps" else 2  # Apple's has one stream
+        self._streams: SimpleQueue[AbstractContextManager[object]] = SimpleQueue()
+        for _ in range(self.bands_ahead):
+            self._streams.put(torch.Stream(self._device) if self.bands_ahead > 1 else nullcontext())
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
-        values = min(self._free_bytes() // 2 // (4 * _MAPS_ALIVE), _MOST_VALUES)
+        values = min(self._free_bytes() // (2 * self.bands_ahead * 4 * _MAPS_ALIVE), _MOST_VALUES)
         widest = max(node.channels * node.scale**2 for node in network.nodes)
         side = min(max(math.isqrt(values // widest) - 2 * network.reach, 32), _LARGEST_SIDE)
         return side, side
 
     def run(self, network: Network, tile: Tile, advance: Advance) -> None:
+        stream = self._streams.get()
         try:
-            with torch.inference_mode():
+            with stream, torch.inference_mode():
                 result = self._evaluate(network, tile, self._type)
                 if self._type == torch.float16 and not result.isfinite().all():
                     result = self._evaluate(network, tile, torch.float32)  # fp16 overflowed
@@ -82,6 +88,8 @@ class TorchEngine:
             if is_out_of_memory(error):
                 raise TileTooLargeError from error
             raise
+        finally:
+            self._streams.put(stream)
         advance(1)
 
     def _evaluate(self, network: Network, tile: Tile, dtype: torch.dtype) -> Tensor:

@@ -42,7 +42,7 @@ class Gradients:
     """On x86, each thread takes some patches through our own kernels. Elsewhere torch does all."""
 
     def __init__(self, network: Network, tied: bool, device: torch.device, threads: int) -> None:
-        self._network, self._tied, self._device, self._threads = network, tied, device, threads
+        self._network, self._tied, self._threads = network, tied, threads
         self._integers = device.type == "cpu" and host_target().triple.startswith("x86")
         self._passes: dict[tuple[int, torch.Size], IntegerPass] = {}
         self._helpers = ThreadPoolExecutor(threads, initializer=partial(torch.set_num_threads, 1))
@@ -58,7 +58,10 @@ class Gradients:
             return loss(large, truth) / len(small)
 
         if not self._integers:
-            return self._by_torch(weights, small, partial(share_of_loss, truth))
+            value, gradients = torch_pass(
+                self._network, weights, small, partial(share_of_loss, truth)
+            )
+            return value.item(), gradients
         tasks = []
         shares = zip(small.chunk(self._threads), truth.chunk(self._threads), strict=True)
         for thread, (inputs, truths) in enumerate(shares):
@@ -76,14 +79,17 @@ class Gradients:
             torch._foreach_add_(list(gradients.values()), [more[name] for name in gradients])
         return value.item(), gradients
 
-    def _by_torch(
-        self, weights: Mapping[str, Tensor], small: Tensor, loss_of: Callable[[Tensor], Tensor]
-    ) -> tuple[float, Tensors]:
-        leaves = {name: tensor.detach().requires_grad_() for name, tensor in weights.items()}
-        kind = self._device.type
-        bf16 = kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        with torch.autocast(kind, torch.bfloat16, enabled=bf16):
-            large = evaluate(self._network, leaves, small)
-        loss = loss_of(large.float())
-        gradients = torch.autograd.grad(loss, list(leaves.values()))
-        return loss.item(), dict(zip(leaves, gradients, strict=True))
+
+def torch_pass(
+    network: Network,
+    weights: Mapping[str, Tensor],
+    small: Tensor,
+    loss_of: Callable[[Tensor], Tensor],
+) -> tuple[Tensor, Tensors]:
+    leaves = {name: tensor.detach().requires_grad_() for name, tensor in weights.items()}
+    bf16 = small.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    with torch.autocast(small.device.type, torch.bfloat16, enabled=bf16):
+        large = evaluate(network, leaves, small)
+    loss = loss_of(large.float())
+    gradients = torch.autograd.grad(loss, list(leaves.values()))
+    return loss.detach(), dict(zip(leaves, gradients, strict=True))

@@ -10,7 +10,7 @@ from upscale.errors import UsageError
 from upscale.networks import Architecture, Network, SCNet
 from upscale.networks.operations import MEAN_LEVEL, Add, Conv, Enlarge, Image, Weights
 from upscale.networks.scnet import SHIFTS
-from upscale.networks.symmetry import TRANSPOSITION, Indices, moved_places
+from upscale.networks.symmetry import TRANSPOSITION, Indices, is_tied, moved_places
 from upscale.weights.checkpoint import Checkpoint
 
 
@@ -70,6 +70,12 @@ def carried_over(start: Checkpoint, target: Architecture, seed: int) -> Weights:
                 _resampled(old, old_factors[layer], new_factors[layer]) if shuffled else old
             )
     return weights
+
+
+def stays_tied(start: Checkpoint, target: Architecture) -> bool:
+    """Whether what carries over is tied. Another shift ties other channels together."""
+    same_shift = getattr(start.architecture, "shift", None) == getattr(target, "shift", None)
+    return same_shift and is_tied(start.architecture.network, start.weights)
 
 
 def _grown(source: SCNet, old_weights: Weights, target: SCNet, seed: int) -> Checkpoint:

@@ -29,8 +29,8 @@ class Recipe:
 
     @classmethod
     def suited_to(cls, device: str, from_scratch: bool) -> Self:
-        """A CPU learns most from many small steps; a GPU needs large ones to be kept busy."""
-        batch, patch = (14, 22) if device == "cpu" else (64, 44)
+        """A CPU starts best on many small patches; a GPU needs large batches to be kept busy."""
+        batch, patch = (64, 44) if device != "cpu" else (14, 22) if from_scratch else (10, 32)
         return cls(0.007, batch, patch) if from_scratch else cls(0.002, batch, patch, decay=0.8)
 
     def share_done(self, progress: Progress) -> float:

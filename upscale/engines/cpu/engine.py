@@ -24,7 +24,7 @@ _MACS_BETWEEN_REPORTS = 1e10  # about a tenth of a second
 
 
 class CpuEngine:
-    frees_the_cpu = False
+    bands_ahead = 0
 
     def __init__(
         self, weights: Weights, threads: int, bf16: bool, target: Target | None = None

@@ -11,6 +11,7 @@ from upscale.engines.cpu.workspace import LINE, Workspace
 from upscale.images.pixels import Pixels
 
 _BANDS_A_THREAD = 24
+_TALLEST_BAND = 8
 _MOST_THREADS = 64  # each needs scratch of its own
 _GUARD = 1  # a plane before the first, which holds its left border
 
@@ -33,11 +34,9 @@ class Layout:
         self.length = max(middle, self._height - middle)
         self.origins = [middle - self.length, middle + self.length - 1][: self.halves]
         threads //= self.halves
-        # Tall bands pass fewer rows between cores; short ones share the work and suit the cache.
-        tallest = 8 if threads > 1 else 2
-        self.band_rows = band_rows = min(
-            max(self._height // (_BANDS_A_THREAD * threads), 2), tallest
-        )
+        # Tall bands keep fewer rows for later ones; short ones share the work more evenly.
+        even = self._height // (_BANDS_A_THREAD * threads) if threads > 1 else _TALLEST_BAND
+        self.band_rows = band_rows = min(max(even, 2), _TALLEST_BAND)
         self.bands = -(-(self.length + int(program.lag.max())) // band_rows)
         self.threads = min(threads, self.bands, _MOST_THREADS)  # in each half
         lanes = program.target.lanes

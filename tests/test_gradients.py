@@ -1,0 +1,77 @@
+"""The CPU's integer kernels against torch's autograd."""
+
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from support import SAMPLE, random_weights, tied_weights
+
+from upscale.engines.cpu.target import host_target
+from upscale.engines.torch_engine import gpu_devices
+from upscale.networks import SCFFN, SCNet
+from upscale.training.gradients import Gradients, root_squared_loss, torch_pass
+from upscale.training.integer_pass import IntegerPass
+from upscale.training.ties import Ties
+
+# Odd sides, and patches of unlike brightness.
+SMALL = torch.tensor(SAMPLE[60:111, 100:119] / 255).float().view(3, 17, 19, 3)
+
+
+def truth_for(architecture):
+    scale = architecture.scale
+    return SMALL.repeat_interleave(scale, 1).repeat_interleave(scale, 2)
+
+
+def worst_error(found, expected, adjust=lambda name, tensor: tensor):
+    assert found.keys() == expected.keys()
+    return max(
+        adjust(name, found[name].cpu() - right).norm() / adjust(name, right).norm()
+        for name, right in expected.items()
+    )
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tied", "lanes"),
+    [
+        (SCFFN(2), False, 8),
+        (SCNet(3, 16, 2, "direct", "shift16"), False, 16),
+        (SCNet(2, 24, 1, "bilinear"), True, 4),
+        (SCNet(3, 64, 2), True, 8),
+    ],
+    ids=repr,
+)
+def test_the_integer_kernels_give_torchs_gradients(architecture, tied, lanes):
+    network, make = architecture.network, tied_weights if tied else random_weights
+    weights = {name: torch.tensor(tensor) for name, tensor in make(architecture).items()}
+    loss_of = partial(root_squared_loss, truth=truth_for(architecture))
+    kernels = IntegerPass(network, SMALL.shape, tied, replace(host_target(), lanes=lanes))
+    kernels(weights, 1 - SMALL, loss_of)  # so that stale memory would show
+    loss, found = kernels(weights, SMALL, loss_of)
+    right_loss, expected = torch_pass(network, weights, SMALL, loss_of)
+    assert loss.item() == pytest.approx(right_loss.item(), rel=1e-3)
+    adjust = [Ties(network, SMALL.device).averaged] * tied
+    # A rounded number near zero may land on the other side of an activation's kink.
+    assert worst_error(found, expected, *adjust) < (0.05 if architecture == SCFFN(2) else 0.02)
+
+
+@pytest.mark.parametrize(
+    "device",
+    ["cpu", pytest.param("gpu", marks=pytest.mark.skipif(not gpu_devices(), reason="needs a GPU"))],
+)
+def test_threads_and_devices_give_the_whole_batchs_gradients(device):
+    architecture = SCNet(2, 16, 1)
+    device = torch.device(gpu_devices()[0] if device == "gpu" else "cpu")
+    weights = {name: torch.tensor(tensor) for name, tensor in random_weights(architecture).items()}
+    truth = truth_for(architecture)
+    loss, found = Gradients(architecture.network, False, device, threads=2)(
+        {name: tensor.to(device) for name, tensor in weights.items()},
+        SMALL.to(device),
+        truth.to(device),
+        root_squared_loss,
+    )
+    right_loss, expected = torch_pass(
+        architecture.network, weights, SMALL, lambda large: root_squared_loss(large, truth) / 3
+    )
+    assert loss == pytest.approx(right_loss.item(), rel=0.01)
+    assert worst_error(found, expected) < (0.02 if device.type == "cpu" else 0.1)
