@@ -16,7 +16,7 @@ SHIFTS = {
     "shift8-dilated": _DILATED,
     "shift16": _EIGHT + _DILATED,
 }
-# "direct" is not the paper's: it is a cheap stand-in under which the blocks train twice as fast.
+# "direct" is not the paper's: it is a cheap stand-in under which the blocks train faster.
 HEADS = ("pixelshuffle", "bilinear", "nearest", "direct")
 
 
