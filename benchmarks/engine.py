@@ -107,7 +107,10 @@ def main():
 
     peak = peak_gflops(target, args.threads, args.precision)
     title = f"{target.cpu}, {args.threads} threads, {args.precision}, peak {peak:.0f} GFLOP/s"
-    print(f"{title}\n\n| Model | Input | upscale, ms | GFLOP/s | {' | '.join(RIVALS)} | Lead |")
+    print(
+        f"{title}\n\n| Model | Input | upscale, ms | Nominal GFLOP/s | {' | '.join(RIVALS)} | Lead "
+        "|"
+    )
     print("| --- | --- |" + " ---: |" * (len(RIVALS) + 3))
     cases, leads = {}, []
     for model in args.models:

@@ -15,7 +15,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wai
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -127,14 +127,17 @@ def main() -> None:
                     pool.submit(train_stage, stage, stage.share * seconds_per_share, deadline, args)
                 ] = stage
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                future.result()
+                if error := future.exception():
+                    print(f"{running[future].name} failed: {error}", flush=True)
+                    raise error  # once the other stages have ended
                 del running[future]
     for stage in stages:
         if not is_finished(stage, args):
             print(f"{stage.name} is not finished; run this again to go on")
         elif datasets and stage.model in SHIPPED:
-            for scale in stage.scales:
-                bundle_if_better(stage.model, stage.checkpoint(scale), datasets, args)
+            names = [stage.checkpoint(scale) for scale in stage.scales]
+            for name in names if is_better(names, args) else ():
+                bundle(stage.model, name, datasets, args)
 
 
 def is_finished(stage: Stage, args: argparse.Namespace) -> bool:
@@ -170,7 +173,7 @@ def start_of(
         return None, []
     name = stage.checkpoint(scale) if args.improve else f"{stage.parent}-x{min(scale, SCALES[-1])}"
     if record_path(args, name).exists():
-        path, record = weights_path(args, name), json.loads(record_path(args, name).read_bytes())
+        path, record = weights_path(args, name), record_of(args, name)
     elif entry := bundled(name):
         path, record = BUNDLED / entry.file, entry.training
     else:
@@ -198,6 +201,7 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
             seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run
         )
         state = read_state(state_path(out)) if state_path(out).exists() else None
+        recipe = replace(recipe, tied=state.recipe.tied) if state else recipe
         runs.append(Run(architecture, recipe, *pictures, out, state or start, threads, checks=2))
         runs[-1].share_with(runs[0], block_weights(architecture.network))
         histories.append(history)
@@ -216,14 +220,18 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
         print(f"{summary}: {scores} dB", flush=True)
 
 
-def bundle_if_better(
-    model: str, name: str, datasets: list[Dataset], args: argparse.Namespace
-) -> None:
-    """The validation tiles decide. The benchmark sets only report."""
-    path, training = weights_path(args, name), json.loads(record_path(args, name).read_bytes())
-    old = bundled(name)
-    if old and old.training["validation_psnr"] >= training["validation_psnr"]:
-        return
+def record_of(args: argparse.Namespace, name: str) -> dict[str, Any]:
+    return json.loads(record_path(args, name).read_bytes())
+
+
+def is_better(names: list[str], args: argparse.Namespace) -> bool:
+    """The validation tiles decide, for all the scales together, since those share their blocks."""
+    old = [entry.training["validation_psnr"] if (entry := bundled(name)) else 0 for name in names]
+    return sum(record_of(args, name)["validation_psnr"] for name in names) > sum(old)
+
+
+def bundle(model: str, name: str, datasets: list[Dataset], args: argparse.Namespace) -> None:
+    path, training, old = weights_path(args, name), record_of(args, name), bundled(name)
     method = model_method(Upscaler(path, precision="fp32"))
     rows = {dataset.name: score(dataset, [method])[0] for dataset in datasets}
     scores = {

@@ -31,6 +31,7 @@ class HubServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories, self.downloads = {}, []
+        self.troubles = []  # statuses for the next requests; None lets one through
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def repository(self, name):
@@ -43,6 +44,8 @@ class HubServer(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.server.troubles and (status := self.server.troubles.pop(0)):
+            return self.answer(status)
         match = re.fullmatch(r"/(.+?)/resolve/([^/]+)/(.+)", self.path)
         if not match or not (repository := self.server.repositories.get(match[1])):
             return self.answer(401, code="RepoNotFound")

@@ -49,7 +49,7 @@ VARIANTS = [
     *(SCNet(2, 16, 2, shift=shift) for shift in SHIFTS),
     *(
         SCNet(scale, 24, 3, head)
-        for scale, head in ((3, "nearest"), (4, "bilinear"), (8, "pixelshuffle"), (3, "direct"))
+        for scale, head in ((3, "nearest"), (4, "bilinear"), (8, "pixelshuffle"), (4, "direct"))
     ),
 ]
 weights_of = cache(random_weights)

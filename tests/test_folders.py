@@ -225,3 +225,10 @@ def test_resume_does_not_take_one_pictures_result_for_anothers():
     upscale("dir", *QUICK, "--resume")
     upscale("dir", *QUICK, "--out", "fresh")
     assert files_in("dir_x2") == files_in("fresh")
+
+
+def test_patterns_work_where_no_shell_expands_them():
+    for name in ("a[1].png", "a[2].png", "a1.png"):
+        save(name, PHOTO)
+    assert [row["input"] for row in rows("a[?].png", "--dry-run")] == ["a[1].png", "a[2].png"]
+    assert [row["input"] for row in rows("a[1].png", "--dry-run")] == ["a[1].png"]

@@ -35,6 +35,16 @@ def test_a_hub_address_runs_and_is_then_cached(hub, photo, monkeypatch):
     assert len(hub.downloads) == 2
 
 
+def test_a_busy_hub_is_asked_again_and_a_stale_copy_is_no_success(hub):
+    address = "hf://me/nets/a.safetensors"
+    hub.repository("me/nets").commit({"a.safetensors": X2.read_bytes()})
+    hub.troubles = [429]
+    upscale("pull", address)
+    hub.repository("me/nets").commit({"a.safetensors": X3.read_bytes()})
+    hub.troubles = [None, 503]
+    assert "try again" in error("pull", address)
+
+
 def test_each_failure_has_its_own_line(hub, photo, monkeypatch):
     hub.repository("me/nets").commit(
         {"resnet.safetensors": safetensors.numpy.save({"fc.weight": np.zeros(3)})}

@@ -35,6 +35,7 @@ from upscale.training.pictures import split
 from upscale.training.state import read_state
 from upscale.training.ties import Ties
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
+from upscale.weights.manifest import BUNDLED
 
 TINY = ("--channels", 16, "--blocks", 1, "-s", 2, "--batch", 4, "--patch", 12, "--threads", 1)
 
@@ -108,6 +109,7 @@ def test_a_training_checkpoint_of_format_1_still_resumes(pictures):
 
 def test_a_diverging_run_never_replaces_good_weights(pictures):
     Path("my.safetensors").write_bytes(b"good weights")
+    shutil.copy(ROOT / "tests/formats/training-1.state", "my.safetensors.state")
     done = upscale(
         "train",
         pictures,
@@ -123,6 +125,12 @@ def test_a_diverging_run_never_replaces_good_weights(pictures):
     )
     assert "diverged" in done.stderr
     assert Path("my.safetensors").read_bytes() == b"good weights"
+    assert not Path("my.safetensors.state").exists()  # --resume must not take up the older run
+
+
+def test_the_start_is_never_replaced(pictures):
+    mine = shutil.copy(BUNDLED / "scnet-t-x2.safetensors", "my.safetensors")
+    assert "never replaced" in error("train", pictures, "--init", mine, "-o", mine, "--overwrite")
 
 
 def test_init_starts_from_a_named_model_and_time_ends_a_run(pictures):

@@ -12,11 +12,15 @@ from typing import BinaryIO
 _PREFIX = f".upscale-{zlib.crc32(platform.node().encode()):08x}-"  # then the process, then chance
 
 
+def temporary_name(folder: Path) -> Path:
+    """Not tempfile: its files are private, and on Windows it retries a locked folder for hours."""
+    return folder / f"{_PREFIX}{os.getpid()}-{os.urandom(6).hex()}.part"
+
+
 @contextlib.contextmanager
 def atomic_file(path: Path, replace: bool = True) -> Iterator[BinaryIO]:
     """Write under a hidden name beside `path`, and rename once the block has succeeded."""
-    # Not tempfile: its files are private, and results should get the user's ordinary permissions.
-    temporary = path.with_name(f"{_PREFIX}{os.getpid()}-{os.urandom(6).hex()}.part")
+    temporary = temporary_name(path.parent)
     try:
         with temporary.open("x+b") as file:
             yield file

@@ -83,7 +83,8 @@ def _top(
 def main() -> NoReturn:
     _prepare_process()
     try:
-        status = app(prog_name="upscale", standalone_mode=False)
+        # On Windows, Typer would turn the output `a[1].png` into an existing `a1.png`.
+        status = app(prog_name="upscale", standalone_mode=False, windows_expand_args=False)
     except typer.TyperException as error:
         report_error(error.format_message())
         status = error.exit_code

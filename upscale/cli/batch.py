@@ -1,5 +1,7 @@
 """`upscale INPUT...`, also named `upscale batch`."""
 
+import glob
+import os
 import shutil
 import sys
 import tempfile
@@ -178,6 +180,7 @@ def batch(
 
     if resume and overwrite:
         raise UsageError("give --resume or --overwrite, not both")
+    inputs = [match for path in inputs for match in _matches(path)]
     from_stream = Path(_STREAM) in inputs
     to_stream = out == _STREAM or (from_stream and out is None)
     if from_stream or to_stream:
@@ -226,6 +229,13 @@ def batch(
             with destination.file.open("rb") as result:
                 shutil.copyfileobj(result, sys.stdout.buffer)
             sys.stdout.buffer.flush()
+
+
+def _matches(path: Path) -> list[Path]:
+    """Windows' shells leave * and ? to the program. A file of that very name comes first."""
+    if os.path.lexists(path):
+        return [path]
+    return sorted(map(Path, glob.glob(str(path).replace("[", "[[]")))) or [path]
 
 
 def _check_streams(inputs: list[Path], from_stream: bool, to_stream: bool, as_json: bool) -> None:

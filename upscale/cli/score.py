@@ -162,7 +162,7 @@ def _flat(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _print_csv(rows: list[dict[str, Any]]) -> None:
-    def as_text(cell: object) -> object:
+    def no_formula(cell: object) -> object:
         # A spreadsheet would run such a name as a formula.
         return (
             f"'{cell}"
@@ -171,7 +171,7 @@ def _print_csv(rows: list[dict[str, Any]]) -> None:
         )
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([rows[0].keys(), *(map(as_text, row.values()) for row in rows)])
+    writer.writerows([rows[0].keys(), *(map(no_formula, row.values()) for row in rows)])
 
 
 def _print_table(rows: list[dict[str, Any]], per_image: bool) -> None:

@@ -175,6 +175,7 @@ def train(
     import torch
 
     from upscale.engines.devices import resolve_device
+    from upscale.engines.torch_engine import is_out_of_memory
     from upscale.jobs.safety import prepare_output
     from upscale.resources import thread_count
     from upscale.training.growth import stays_tied
@@ -212,11 +213,17 @@ def train(
         recipe = replace(recipe, seconds=minutes and 60 * minutes, steps=steps)
     photo = None if degrade is None else degrade == "photo"
     recipe = replace(recipe, **_given(rate=rate, batch=batch, patch=patch, seed=seed, photo=photo))
-    prepare_output(out, [], overwrite or isinstance(start, State))
+    inputs = [Path(init)] if init and not isinstance(start, State) else []
+    prepare_output(out, inputs, overwrite or isinstance(start, State))
     training, held_out = split(folder, validation, report_warning)
     remark(f"Training on {len(training)} pictures on {device}; {len(held_out)} held out")
-    pool = TilePool(training, torch.device(device))
-    _follow(Run(architecture, recipe, pool, held_out, out, start, threads))
+    try:
+        pool = TilePool(training, torch.device(device))
+        _follow(Run(architecture, recipe, pool, held_out, out, start, threads))
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, MemoryError) or is_out_of_memory(error):
+            raise UpscaleError("out of memory; try a smaller --batch or --patch") from error
+        raise
 
 
 def _given(**values: object) -> dict[str, Any]:
@@ -274,7 +281,6 @@ def _architecture(
 
 
 def _follow(run: "Run") -> None:
-    from upscale.engines.torch_engine import is_out_of_memory
     from upscale.training.loop import train
 
     shown_share, shown_psnr = 0.0, run.progress.psnr
@@ -291,11 +297,6 @@ def _follow(run: "Run") -> None:
         shown_share, shown_psnr = share, progress.psnr
 
     with progress_bar(1) as bar:
-        try:
-            train([run], show)
-        except (RuntimeError, MemoryError) as error:
-            if isinstance(error, MemoryError) or is_out_of_memory(error):
-                raise UpscaleError("out of memory; try a smaller --batch or --patch") from error
-            raise
+        train([run], show)
     done = run.progress
     report(f"{run.out}  {done.steps} steps  {done.seconds:.0f} s  held-out PSNR {done.psnr:.2f} dB")

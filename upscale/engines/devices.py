@@ -20,10 +20,10 @@ def resolve_device(device: str) -> str:
         raise UsageError(f"no device is named '{device}'; use auto, cpu, cuda, cuda:N or mps")
     if device == "cpu" or (device == "auto" and not _gpu_driver_present()):
         return "cpu"
-    from upscale.engines.torch_engine import gpu_devices, require_device
+    from upscale.engines.torch_engine import can_compute, gpu_devices, require_device
 
     if device == "auto":
-        return next(iter(gpu_devices()), "cpu")
+        return next(filter(can_compute, gpu_devices()), "cpu")
     require_device(device)
     return device
 

@@ -1,9 +1,10 @@
 """Runs tiles through torch. The code is the same for every device, the CPU included."""
 
 import math
+import re
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from queue import SimpleQueue
 from typing import Any
 
@@ -23,12 +24,23 @@ _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MAPS_ALIVE = 4  # of the largest size, at the peak of a pass
 _MOST_VALUES = 2**30  # in one map; some CUDA kernels count them in 32 bits
 _SETTINGS_LOCK = threading.Lock()
+_APPLE_LOCK = threading.Lock()  # two threads in MPS at once can abort the process
 _LARGEST_SIDE = 1024  # larger tiles gain nothing, and delay the encoder's start
 
 
 def gpu_devices() -> list[str]:
-    found = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    count = torch.cuda.is_available() and torch.cuda.device_count()  # a driver may be too old
+    found = [f"cuda:{index}" for index in range(count)]
     return [*found, "mps"] if torch.backends.mps.is_available() else found
+
+
+def can_compute(device: str) -> bool:
+    """This build of torch may have no code for an old or a very new card."""
+    try:
+        with _APPLE_LOCK:
+            return bool(torch.ones(1, device=device).add_(1).item())
+    except RuntimeError:
+        return False
 
 
 def require_device(name: str) -> None:
@@ -38,23 +50,29 @@ def require_device(name: str) -> None:
         raise UpscaleError(
             f"the device {name} is not available: {build}; use --device {present[-1]}"
         )
+    if not can_compute(name):
+        raise UpscaleError(f"torch {torch.__version__} cannot compute on {name}; use --device cpu")
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
     """Only CUDA has a class for this; the other devices say it in words."""
-    return "out of memory" in str(error) or "can't allocate memory" in str(error)
+    return bool(re.search("out of memory|can't allocate memory|not enough memory", str(error)))
 
 
 @contextmanager
 def _true_fp32() -> Iterator[None]:
-    """cuDNN would compute in TF32. The setting belongs to the whole process."""
-    cudnn: Any = torch.backends.cudnn
+    """CUDA may compute in TF32. The settings belong to the whole process."""
+    backends: Any = torch.backends
+    kinds = backends.cudnn.conv, backends.cuda.matmul
     with _SETTINGS_LOCK:
-        before, cudnn.conv.fp32_precision = cudnn.conv.fp32_precision, "ieee"
+        before = [kind.fp32_precision for kind in kinds]
         try:
+            for kind in kinds:
+                kind.fp32_precision = "ieee"
             yield
         finally:
-            cudnn.conv.fp32_precision = before
+            for kind, setting in zip(kinds, before, strict=True):
+                kind.fp32_precision = setting
 
 
 class TorchEngine:
@@ -62,13 +80,15 @@ class TorchEngine:
 
     def __init__(self, weights: Weights, device: str, precision: str) -> None:
         self._device, self._type = torch.device(device), _TYPES[precision]
-        self._weights = {
-            name: torch.tensor(array, device=device) for name, array in weights.items()
-        }
-        self.bands_ahead = 1 if self._device.type == "mps" else 2  # Apple's has one stream
+        apple = self._device.type == "mps"
+        with _APPLE_LOCK:
+            self._weights = {
+                name: torch.tensor(array, device=device) for name, array in weights.items()
+            }
+        self.bands_ahead = 1 if apple else 2
         self._streams: SimpleQueue[AbstractContextManager[object]] = SimpleQueue()
         for _ in range(self.bands_ahead):
-            self._streams.put(torch.Stream(self._device) if self.bands_ahead > 1 else nullcontext())
+            self._streams.put(_APPLE_LOCK if apple else torch.Stream(self._device))
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
         values = min(self._free_bytes() // (2 * self.bands_ahead * 4 * _MAPS_ALIVE), _MOST_VALUES)

@@ -36,6 +36,7 @@ class Runner:
     ) -> None:
         """`options` are those of `Upscaler`."""
         self._request, self._jobs, self._threads = request, jobs, thread_count(threads)
+        # As for tied weights: a rough cost is enough to choose the device.
         turns = len(orientation.UP_TO_TURNS) if options.get("ensemble") else 1
         macs = turns * sum(job.macs for job in jobs if job.status == "planned")
         if (

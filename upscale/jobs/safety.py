@@ -1,10 +1,10 @@
 """The checks that refuse a whole run, because it could harm a file."""
 
 import os
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
+from upscale.atomic import temporary_name
 from upscale.errors import UpscaleError
 from upscale.images.inspect import inspect_whole
 from upscale.jobs.plan import Job, real_place
@@ -84,8 +84,10 @@ def _is_done(job: Job, output: Path) -> bool:
 def _check_writable(folder: Path) -> None:
     """By trying, since permission bits do not show a read-only disk."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    probe = temporary_name(nearest)
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        probe.touch(exist_ok=False)
+        probe.unlink()
     except OSError as error:
         raise UpscaleError(
             f"cannot write to {folder} ({error.strerror}); give another --out"

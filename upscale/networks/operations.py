@@ -53,6 +53,11 @@ class Node:
         """How far the operation looks, in its source's pixels."""
         return 0
 
+    @property
+    def shuffle_factor(self) -> int:
+        """Above 1 for a pixel shuffle."""
+        return 1
+
 
 class Image(Node):
     """The input: RGB in 0..1."""
@@ -114,6 +119,10 @@ class Enlarge(Node):
     @property
     def radius(self) -> int:
         return int(self.method == "bilinear")
+
+    @property
+    def shuffle_factor(self) -> int:
+        return self.factor if self.method == "pixelshuffle" else 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upscale.networks.graph import Network
-from upscale.networks.operations import Conv, Enlarge, Node, Weights
+from upscale.networks.operations import Conv, Node, Weights
 
 Indices = NDArray[np.intp]
 QUARTER_TURN = np.array([[0, 1], [-1, 0]])  # of a step (dy, dx)
@@ -83,8 +83,8 @@ def _channel_moves(network: Network, move: Indices) -> dict[Node, Indices]:
     moves = {network.output: usual(network.output.channels)}
     for node in reversed(network.nodes):
         for source in node.sources:
-            if isinstance(node, Enlarge) and node.method == "pixelshuffle":
-                square = _square_move(node.factor, move)
+            if node.shuffle_factor > 1:
+                square = _square_move(node.shuffle_factor, move)
                 moves[source] = (moves[node][:, None] * len(square) + square).ravel()
             else:
                 moves[source] = usual(source.channels)

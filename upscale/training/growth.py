@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from upscale.errors import UsageError
 from upscale.networks import Architecture, Network, SCNet
-from upscale.networks.operations import MEAN_LEVEL, Add, Conv, Enlarge, Image, Weights
+from upscale.networks.operations import MEAN_LEVEL, Add, Conv, Image, Weights
 from upscale.networks.scnet import SHIFTS
 from upscale.networks.symmetry import TRANSPOSITION, Indices, is_tied, moved_places
 from upscale.weights.checkpoint import Checkpoint
@@ -85,12 +85,16 @@ def _grown(source: SCNet, old_weights: Weights, target: SCNet, seed: int) -> Che
             f"a checkpoint of {source.channels} channels and {source.blocks} blocks can start only "
             "an SCNet that is at least as wide and deep; change -m"
         )
+    groups = len(SHIFTS[source.shift])
+    if target.channels % groups:
+        raise UsageError(
+            f"a checkpoint with {source.shift} can grow only to a multiple of {groups} channels"
+        )
     grown = replace(source, channels=target.channels, blocks=target.blocks)
     network = grown.network
     weights = fresh_weights(network, seed)
     for block in range(grown.blocks):
         weights[f"body.{block}.conv2.weight"][:] = 0
-    groups = len(SHIFTS[source.shift])
     # Each old channel stays in its own shift group.
     kept = np.arange(grown.channels).reshape(groups, -1)[:, : source.channels // groups].ravel()
     for name, old in old_weights.items():
@@ -145,9 +149,7 @@ def _convs(network: Network) -> list[Conv]:
 
 def _shuffle_factors(network: Network) -> dict[str, int]:
     return {
-        node.sources[0].name: node.factor
+        node.sources[0].name: node.shuffle_factor
         for node in network.nodes
-        if isinstance(node, Enlarge)
-        and node.method == "pixelshuffle"
-        and isinstance(node.sources[0], Conv)
+        if node.shuffle_factor > 1 and isinstance(node.sources[0], Conv)
     }

@@ -31,7 +31,7 @@ class IntegerPass:
             node: node for node in network.nodes if isinstance(node, Conv)
         }
         for node in network.nodes:
-            joins = isinstance(node, Add) or _shuffle_factor(node) > 1
+            joins = isinstance(node, Add) or node.shuffle_factor > 1
             only_here = [s for s in node.sources if isinstance(s, Conv) and readers[s] == 1]
             if joins and only_here:
                 self._convs[node] = self._convs.pop(only_here[0])
@@ -41,7 +41,7 @@ class IntegerPass:
         tied_orbits = free_orbits(network) if tied else {}
         self._layers = {
             conv: IntegerLayer(
-                conv, size, _shuffle_factor(node), tied_orbits.get(conv), target, scratch
+                conv, size, node.shuffle_factor, tied_orbits.get(conv), target, scratch
             )
             for node, conv in self._convs.items()
         }
@@ -78,7 +78,7 @@ class IntegerPass:
     def _convolve(
         self, node: Node, maps: list[Tensor], weights: Mapping[str, Tensor]
     ) -> tuple[Tensor, _Backward]:
-        conv, factor = self._convs[node], _shuffle_factor(node)
+        conv, factor = self._convs[node], node.shuffle_factor
         layer, (source, *added) = self._layers[conv], self._sources(node)
         size = maps[0].shape
         y = layer.forward(weights, *maps)
@@ -128,7 +128,3 @@ def _learns(node: Node) -> bool:
     return (
         _learns(node.sources[0]) if isinstance(node, Offset | Enlarge) else type(node) is not Image
     )
-
-
-def _shuffle_factor(node: Node) -> int:
-    return node.factor if isinstance(node, Enlarge) and node.method == "pixelshuffle" else 1

@@ -76,6 +76,7 @@ class Run:
         else:
             self.progress = Progress()
             log_path(out).write_bytes(b"")
+            state_path(out).unlink(missing_ok=True)  # or resuming would go on with an older run
 
     @property
     def share_done(self) -> float:

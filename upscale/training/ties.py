@@ -16,7 +16,7 @@ class Ties:
 
     def tied(self, name: str, tensor: Tensor) -> Tensor:
         """Each number replaced by the first that it is tied to, which keeps their spread."""
-        return tensor.take(self._places[name].amin(0)).view(tensor.shape)
+        return tensor.reshape(-1).index_select(0, self._places[name].amin(0)).view(tensor.shape)
 
     def averaged(self, name: str, tensor: Tensor) -> Tensor:
         places = self._places[name]

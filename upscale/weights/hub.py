@@ -12,6 +12,7 @@ from upscale.weights.manifest import sha256_of
 SCHEME = "hf://"
 _REPOSITORY = r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/\w+/[^/]+|[^/]+))?"
 _ANSWER_SECONDS = 5
+_BUSY = (429, 500, 502, 503, 504)
 
 
 class NotFoundError(UpscaleError):
@@ -52,15 +53,31 @@ def fetch(remote: HubFile, sha256: str | None = None, refresh: bool = False) -> 
         cached = hub.try_to_load_from_cache(repository, file, revision=revision, repo_type=kind)
         if isinstance(cached, str) and not refresh and _kept_if_right(Path(cached), sha256):
             return Path(cached)
-        # One question without retries: the download's own would wait half a minute when offline.
-        url = hub.hf_hub_url(repository, file, revision=revision, repo_type=kind)
-        hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS)
+        commit = _current_commit(remote)
         path = Path(hub.hf_hub_download(repository, file, revision=revision, repo_type=kind))
+    if commit not in path.parts:  # the client falls back on its cache without a word
+        raise UpscaleError(
+            f"{remote}: the hub stopped answering, or the file just changed; try again"
+        )
     if not _kept_if_right(path, sha256):
         raise UpscaleError(
             f"{remote}: wrong checksum, so the download was deleted; try again, or tell its owner"
         )
     return path
+
+
+def _current_commit(remote: HubFile) -> str | None:
+    """Retries only a hub that is busy: the client's own way waits half a minute when offline."""
+    import huggingface_hub as hub
+
+    repository, revision, file, kind = remote
+    url = hub.hf_hub_url(repository, file, revision=revision, repo_type=kind)
+    try:
+        return hub.get_hf_file_metadata(url, timeout=_ANSWER_SECONDS).commit_hash
+    except hub.errors.HfHubHTTPError as error:
+        if error.response.status_code not in _BUSY:
+            raise
+    return hub.get_hf_file_metadata(url, retry_on_errors=True).commit_hash
 
 
 def commit_of(fetched: Path) -> str:
@@ -102,17 +119,19 @@ def hub_errors(subject: str) -> Iterator[None]:
     except errors.HfHubHTTPError as error:
         status = error.response.status_code
         advice = {401: log_in, 403: f"if you should have access, {log_in}", 404: "check the name"}
+        reason = f" ({' '.join(error.server_message.split())})" if error.server_message else ""
         raise UpscaleError(
-            f"{subject}: the hub answered {status}; {advice.get(status, 'try again later')}"
+            f"{subject}: the hub answered {status}{reason}; {advice.get(status, 'try again later')}"
         ) from error
-    except errors.HFValidationError as error:
-        raise UsageError(f"{subject}: {explain(error)}") from error
     # The client's base class for network errors, whichever HTTP library its version uses.
     except (errors.HTTPError, errors.LocalEntryNotFoundError) as error:  # type: ignore[attr-defined]
         raise UpscaleError(
             f"{subject}: cannot reach the hub; check the connection and HF_ENDPOINT"
         ) from error
-    except RuntimeError as error:  # how the client reports a failed LFS or Xet transfer
+    except ValueError as error:  # a name that the client refuses
+        raise UsageError(f"{subject}: {explain(error)}") from error
+    # How the client reports a failed LFS or Xet transfer, and a proxy that it lacks a package for.
+    except (RuntimeError, ImportError) as error:
         raise UpscaleError(
             f"{subject}: the transfer failed ({explain(error.__cause__ or error)})"
         ) from error

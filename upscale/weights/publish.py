@@ -3,12 +3,13 @@
 import re
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import huggingface_hub as hub
 
-from upscale.errors import UsageError
+from upscale.errors import UpscaleError, UsageError
 from upscale.weights.checkpoint import write_checkpoint
 from upscale.weights.hub import (
     HubFile,
@@ -67,8 +68,8 @@ def push(address: str, models: Sequence[Model], public: bool) -> Manifest:
                 # The hub refuses the commit if someone has pushed since the manifest was read.
                 parent_commit=commit_of(earlier) if earlier else None,
             )
-    # Or `--hub` would go on using the cached manifest.
-    _existing(HubFile(repository, revision, FILE_NAME))
+    with suppress(UpscaleError):  # or `--hub` would go on using the cached manifest
+        _existing(HubFile(repository, revision, FILE_NAME))
     return manifest
 
 

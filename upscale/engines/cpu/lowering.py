@@ -86,7 +86,7 @@ class EdgeGain(Step):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Part(Step):
-    """Some channels of another step. It does no work: convolutions read straight through it."""
+    """Some channels of another step. It does no work: products read straight through it."""
 
     whole: Step
     first: int
@@ -241,7 +241,7 @@ def _blend(channels: int, shares: dict[Read, float]) -> Product:
 
 
 def _copy(step: Step) -> Product:
-    return _blend(step.channels, {Read(step, 0, 0, range(min(step.channels, GROUP))): 1})
+    return _blend(step.channels, {_read({(0, 0): step}, 0, 0, range(min(step.channels, GROUP))): 1})
 
 
 def _plus(step: Step, other: Step) -> Product:

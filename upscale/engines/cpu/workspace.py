@@ -1,11 +1,20 @@
 """The memory that a tile's rows live in. It is kept from one tile to the next."""
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import NDArray
 
 from upscale.engines.cpu.kernels import BORDER, CACHE_LINE
 
 LINE = CACHE_LINE // 4  # floats
+Number = TypeVar("Number", bound=np.generic)
+
+
+def aligned_zeros(count: int, kind: type[Number]) -> NDArray[Number]:
+    size = np.dtype(kind).itemsize
+    room = np.zeros(count + CACHE_LINE // size, kind)
+    return room[-room.ctypes.data % CACHE_LINE // size :][:count]
 
 
 class Workspace:
@@ -16,8 +25,7 @@ class Workspace:
     def planes(self, count: int, pitch: int) -> NDArray[np.float32]:
         """Each ends in zeros: the next plane's left border, which nobody may write."""
         if len(self._floats) < count * pitch:
-            room = np.zeros(count * pitch + LINE, np.float32)
-            self._floats = room[-room.ctypes.data // 4 % LINE :]
+            self._floats = aligned_zeros(count * pitch, np.float32)
             self._pitch, self._bordered = pitch, count
         planes = self._floats[: count * pitch].reshape(count, pitch)
         # Clearing them again would pull every plane out of the cache of the core that uses it.

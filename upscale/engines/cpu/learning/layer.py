@@ -11,9 +11,9 @@ from upscale.engines.cpu.jit import Kernel, address_of
 from upscale.engines.cpu.learning.geometry import Geometry
 from upscale.engines.cpu.learning.kernels import ADDRESSES, BackwardKernel, ForwardKernel, loops_for
 from upscale.engines.cpu.target import Target
+from upscale.engines.cpu.workspace import aligned_zeros
 
 Scratch = dict[Geometry, dict[str, NDArray[np.generic]]]
-_ALIGNMENT = 64
 _RECORD = np.dtype([(name, np.int64) for name in ADDRESSES])
 
 
@@ -24,12 +24,12 @@ class TrainingLayer:
         self.shape, self._target = shape, target
         if shape not in scratch:
             scratch[shape] = _scratch(shape)
-        self._totals = _zeros((shape.gathered + 1) * shape.padded(shape.outputs), np.float32)
-        self._totals = self._totals.reshape(shape.gathered + 1, -1)
-        self._buffers = scratch[shape] | {
-            "saved": _zeros(shape.patches * shape.saved_bytes, np.uint8),
-            "signs": _zeros(shape.patches * shape.pixels * shape.sign_bytes, np.uint8),
-            "units": _zeros(shape.patches, np.float32),
+        totals = aligned_zeros((shape.gathered + 1) * shape.padded(shape.outputs), np.float32)
+        self._totals = totals.reshape(shape.gathered + 1, -1)
+        self._buffers: dict[str, NDArray[np.generic]] = scratch[shape] | {
+            "saved": aligned_zeros(shape.patches * shape.saved_bytes, np.uint8),
+            "signs": aligned_zeros(shape.patches * shape.pixels * shape.sign_bytes, np.uint8),
+            "units": aligned_zeros(shape.patches, np.float32),
             "dw": self._totals,
             "db": self._totals[-1],
         }
@@ -63,23 +63,18 @@ class TrainingLayer:
         return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address_of(kernel, self._target))
 
 
-def _zeros(count: int, kind: type[np.generic]) -> NDArray[np.generic]:
-    room = np.zeros(count * np.dtype(kind).itemsize + _ALIGNMENT, np.uint8)
-    return (
-        room[-room.ctypes.data % _ALIGNMENT :].view(np.uint8)[: len(room) - _ALIGNMENT].view(kind)
-    )
-
-
 def _scratch(shape: Geometry) -> dict[str, NDArray[np.generic]]:
     inputs, outputs = shape.padded(shape.inputs), shape.padded(shape.outputs)
     forward, backward = (loops_for(shape).weight_order(shape, way) for way in (False, True))
     return {
         "forward_order": forward,
         "backward_order": backward,
-        "levels": _zeros(shape.gathered * shape.outputs + shape.lanes + 1, np.int16),
-        "packed": _zeros(max(len(forward), len(backward)), np.int16),
-        "dy_levels": _zeros(shape.area(2 * shape.half) * outputs, np.int16),
-        "dy_pairs": _zeros(shape.half * shape.width * outputs, np.int32),
-        "x_pairs": _zeros(shape.area(shape.half) * inputs, np.int32),
-        "unshifted": _zeros(shape.area(shape.height) * shape.inputs * shape.shifts, np.float32),
+        "levels": aligned_zeros(shape.gathered * shape.outputs + shape.lanes + 1, np.int16),
+        "packed": aligned_zeros(max(len(forward), len(backward)), np.int16),
+        "dy_levels": aligned_zeros(shape.area(2 * shape.half) * outputs, np.int16),
+        "dy_pairs": aligned_zeros(shape.half * shape.width * outputs, np.int32),
+        "x_pairs": aligned_zeros(shape.area(shape.half) * inputs, np.int32),
+        "unshifted": aligned_zeros(
+            shape.area(shape.height) * shape.inputs * shape.shifts, np.float32
+        ),
     }
