@@ -44,7 +44,8 @@ class HubServer(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.server.troubles and (status := self.server.troubles.pop(0)):
+        troubles = self.server.troubles if "/resolve/" in self.path else []
+        if troubles and (status := troubles.pop(0)):
             return self.answer(status)
         match = re.fullmatch(r"/(.+?)/resolve/([^/]+)/(.+)", self.path)
         if not match or not (repository := self.server.repositories.get(match[1])):
