@@ -12,13 +12,15 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import numpy as np
+from halved import halved_onnx
 from peak import peak_gflops
 from PIL import Image
 
 from upscale.engines.cpu.engine import CpuEngine
 from upscale.engines.cpu.target import host_target
 from upscale.engines.onnx_export import to_onnx
-from upscale.networks import PRESETS
+from upscale.networks import PRESETS, SCNet
+from upscale.networks.symmetry import is_tied
 from upscale.resources import usable_cores
 from upscale.tiling import Tiler
 from upscale.weights.models import find_model
@@ -39,6 +41,7 @@ def parse_arguments():
     parser.add_argument("--precision", choices=TOLERANCE, default="fp32")
     parser.add_argument("--threads", type=int, default=usable_cores())
     parser.add_argument("--avx2", action="store_true", help="hold us, OpenVINO and PyTorch to AVX2")
+    parser.add_argument("--untied", action="store_true", help="break the weights' ties first")
     parser.add_argument("--chart", type=Path, help="draw the results into this file")
     return parser.parse_args()
 
@@ -58,23 +61,38 @@ def best_times(runs):
 
 def time_case(checkpoint, size, target, rivals, args):
     network, weights = checkpoint.architecture.network, checkpoint.weights
+    if args.untied:
+        noise = np.random.default_rng(0).normal
+        weights = {
+            name: (w * noise(1, 1e-4, w.shape)).astype(w.dtype) for name, w in weights.items()
+        }
     picture = np.asarray(Image.open(SAMPLE).resize(size)) / np.float32(255)
     tiler = Tiler(
         network, weights, CpuEngine(weights, args.threads, args.precision == "bf16", target)
     )
-    model, planes = to_onnx(network, weights), picture.transpose(2, 0, 1)[None].copy()
+    planes = picture.transpose(2, 0, 1)[None].copy()
+    forms = {"plain": to_onnx(network, weights)}
+    if isinstance(checkpoint.architecture, SCNet) and is_tied(network, weights):
+        forms["halved"] = halved_onnx(network, weights)
     runs = {"upscale": lambda: list(tiler.bands(picture, np.float32))}
     runs |= {
-        name: run
+        (name, form): run
         for name, make in rivals.items()
-        if (run := make(model, planes, args.threads, args.precision))
+        for form, model in forms.items()
+        # Eager PyTorch would not fuse the halved form's additions.
+        if (name, form) != ("PyTorch", "halved")
+        and (run := make(model, planes, args.threads, args.precision))
     }
     times, results = best_times(runs)
     ours = np.concatenate(results.pop("upscale"))
     for name, result in results.items():
         if (gap := np.abs(result[0].transpose(1, 2, 0) - ours).max()) > TOLERANCE[args.precision]:
             sys.exit(f"{name}'s result differs from ours by {gap}")
-    return times
+    slowest_first = sorted(results, key=times.get, reverse=True)
+    fastest = {name: times[name, form] for name, form in slowest_first}
+    return {"upscale": times["upscale"]} | {
+        name: fastest[name] for name in rivals if name in fastest
+    }
 
 
 def draw(cases, path, title):
