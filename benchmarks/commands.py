@@ -17,7 +17,7 @@ from PIL import Image
 
 from upscale import Upscaler
 from upscale.engines.cpu.engine import CpuEngine
-from upscale.engines.cpu.layout import Layout
+from upscale.engines.cpu.layout import Layout, Shape
 from upscale.engines.cpu.program import Program
 from upscale.engines.cpu.target import host_target
 from upscale.engines.cpu.workspace import Workspace
@@ -104,8 +104,8 @@ class WorkCounter(CpuEngine):
 
     def run(self, network, tile, advance):
         program = Program(network, self._weights, host_target(), bf16=False)
-        layout = Layout(program, tile, 1)
-        steps = layout.place(Workspace())["records"][0]
+        layout = Layout(program, Shape.of(tile, program), 1)
+        steps = layout.place(Workspace(), tile)["records"][0]
         cost = program.work
         self.done += cost @ (
             (steps["bottom"] - steps["top"]) * (steps["right"] - steps["left"]) // 4

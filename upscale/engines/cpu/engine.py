@@ -12,7 +12,7 @@ from upscale.engines.base import Advance, Tile
 from upscale.engines.cpu.crew import Crew
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.kernels import BORDER
-from upscale.engines.cpu.layout import Layout
+from upscale.engines.cpu.layout import Layout, Shape
 from upscale.engines.cpu.program import Program
 from upscale.engines.cpu.target import Target, host_target
 from upscale.engines.cpu.wavefront import JOB, PROGRESS_STRIDE, Wavefront
@@ -32,6 +32,7 @@ class CpuEngine:
         self._weights, self._threads, self._bf16 = weights, threads, bf16
         self._target = target or host_target()
         self._programs: dict[Network, Program] = {}
+        self._last_layouts: dict[Program, Layout] = {}
         self._idle: list[Crew] = []  # no lock, which a fork could leave held
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
@@ -43,8 +44,10 @@ class CpuEngine:
         if network not in self._programs:
             self._programs[network] = Program(network, self._weights, self._target, self._bf16)
         program, crew = self._programs[network], self._take_crew()
-        layout = Layout(program, tile, self._threads)
-        self._work(program, layout, crew, advance)
+        shape, layout = Shape.of(tile, program), self._last_layouts.get(program)
+        if not layout or layout.shape != shape:  # frames and tiles are mostly of one size
+            layout = self._last_layouts[program] = Layout(program, shape, self._threads)
+        self._work(program, layout, tile, crew, advance)
         self._idle.append(crew)
 
     def _take_crew(self) -> Crew:
@@ -54,9 +57,11 @@ class CpuEngine:
             return Crew()
         return crew if crew.process == os.getpid() else Crew()  # a fork drops threads
 
-    def _work(self, program: Program, layout: Layout, crew: Crew, advance: Advance) -> None:
+    def _work(
+        self, program: Program, layout: Layout, tile: Tile, crew: Crew, advance: Advance
+    ) -> None:
         bands, threads, cancelled = layout.bands, layout.threads, np.zeros(1, np.int64)
-        arrays = layout.place(crew.workspace)
+        arrays = layout.place(crew.workspace, tile)
         progress = np.zeros((layout.halves, bands, PROGRESS_STRIDE), np.int64)
         arrays |= {"progress": progress, "cancelled": cancelled}
         jobs = np.array(
@@ -68,7 +73,7 @@ class CpuEngine:
         worker = _Worker(address_of(Wavefront(), self._target))
 
         def work(
-            half: int, first: int, stop: int, in_use: object = (program, layout, crew, arrays)
+            half: int, first: int, stop: int, in_use: object = (program, tile, crew, arrays)
         ) -> None:
             """`in_use` keeps the memory alive for a helper whose caller has been interrupted."""
             worker(

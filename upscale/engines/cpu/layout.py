@@ -1,9 +1,12 @@
 """Where every row of every step lives while one tile is computed."""
 
+from functools import cached_property
+from typing import NamedTuple, Self
+
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.engines.base import Tile
+from upscale.engines.base import Box, Tile
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.kernels import BORDER, CopyKernel
 from upscale.engines.cpu.program import Port, Program
@@ -16,6 +19,19 @@ _MOST_THREADS = 64  # each needs scratch of its own
 _GUARD = 1  # a plane before the first, which holds its left border
 
 
+class Shape(NamedTuple):
+    """A tile's size on the input's grid, and the part of it that is kept."""
+
+    height: int
+    width: int
+    keep: Box
+
+    @classmethod
+    def of(cls, tile: Tile, program: Program) -> Self:
+        scale, (height, width, _) = program.network.inputs[0].scale, tile.inputs[0].shape
+        return cls(height // scale, width // scale, tile.keep)
+
+
 class Layout:
     """The workspace is planes of one pitch: zeros, gains, carried rows, then each thread's scratch.
 
@@ -23,14 +39,13 @@ class Layout:
     bands read go to a ring that holds several generations of them.
     """
 
-    def __init__(self, program: Program, tile: Tile, threads: int) -> None:
-        self._program, self._tile = program, tile
-        scale = program.network.inputs[0].scale
-        self._height, self.width = (side // scale for side in tile.inputs[0].shape[:2])
+    def __init__(self, program: Program, shape: Shape, threads: int) -> None:
+        self._program, self.shape = program, shape
+        self._height, self.width, keep = shape
         # Rows that pass between cores are slow. Two threads can avoid nearly all of them: each
         # takes a half, and they meet in the middle. More halves would need too much memory.
         self.halves = 2 if threads == 2 else 1
-        middle = (tile.keep.top + tile.keep.bottom) // 2 if self.halves == 2 else self._height
+        middle = (keep.top + keep.bottom) // 2 if self.halves == 2 else self._height
         self.length = max(middle, self._height - middle)
         self.origins = [middle - self.length, middle + self.length - 1][: self.halves]
         threads //= self.halves
@@ -55,7 +70,7 @@ class Layout:
         self._ring, self._scratch = ends - rows * program.planes, int(ends[-1])
         self._planes = self._scratch + self.halves * self.threads * band_rows * program.slot_planes
 
-    def place(self, workspace: Workspace) -> dict[str, NDArray[np.generic]]:
+    def place(self, workspace: Workspace, tile: Tile) -> dict[str, NDArray[np.generic]]:
         """Prepare `workspace`, and return the job's tables of addresses into it."""
         planes = workspace.planes(self._planes, self._pitch)
         planes[: self._zeros] = 0
@@ -63,20 +78,23 @@ class Layout:
         steps = len(program.steps)
         rows = np.full((2 * steps, self._height + 2 * BORDER), planes.ctypes.data + _GUARD * pitch)
         own, callers = rows[:steps, BORDER:-BORDER], rows[steps:, BORDER:-BORDER]
-        own[:] = planes.ctypes.data + self._row_planes() * pitch
-        records = self._records()
+        own[:] = planes.ctypes.data + self._row_planes * pitch
+        records = self._records.copy()
         for index, step in program.gains:
-            planes[self._ring[index] :][: step.channels, :-BORDER] = self._tile.gains[step.name][
-                :, None
-            ]
+            planes[self._ring[index] :][: step.channels, :-BORDER] = tile.gains[step.name][:, None]
         self._fill_edge_gains(planes, own)
-        for port, array in zip(program.ports, [*self._tile.inputs, self._tile.out], strict=True):
+        for port, array in zip(program.ports, [*tile.inputs, tile.out], strict=True):
             self._connect(port, array, records, callers)
-        table, dy, plane, dx = program.entries
-        entries = np.empty((len(table), 2), np.int64)
-        entries[:, 0], entries[:, 1] = table * rows.shape[1] + BORDER + dy, plane * pitch + 4 * dx
-        return {"records": self._for_each_half(records), "entries": entries, "rows": rows}
+        return {"records": self._for_each_half(records), "entries": self._entries, "rows": rows}
 
+    @cached_property
+    def _entries(self) -> NDArray[np.int64]:
+        """For each address: where its row is listed, and the bytes from that row's start."""
+        table, dy, plane, dx = self._program.entries
+        listed = table * (self._height + 2 * BORDER) + BORDER + dy
+        return np.stack([listed, 4 * (plane * self._pitch + dx)], axis=1)
+
+    @cached_property
     def _row_planes(self) -> NDArray[np.int64]:
         """For each step and row, the number of its first plane."""
         program = self._program
@@ -100,9 +118,10 @@ class Layout:
         numbers: NDArray[np.int64] = np.where(program.moving[:, None], moving, self._ring[:, None])
         return numbers
 
+    @cached_property
     def _records(self) -> NDArray[np.void]:
         """Each step covers the kept box and only the margin that later steps still need."""
-        program, keep, lanes = self._program, self._tile.keep, self._program.target.lanes
+        program, keep, lanes = self._program, self.shape.keep, self._program.target.lanes
         records = program.records.copy()
         top, left, bottom, right = program.margin.T
         records["top"] = np.maximum(keep.top - top, 0)
@@ -152,7 +171,7 @@ class Layout:
         )
         corners = port.phases
         if not port.inward:  # the result holds the kept box alone
-            keep = self._tile.keep
+            keep = self.shape.keep
             corners = corners - (keep.top * port.node.scale, keep.left * port.node.scale)
             records["left"][steps], records["right"][steps] = 4 * keep.left, 4 * keep.right
         starts = array.ctypes.data + corners @ (down, across)
