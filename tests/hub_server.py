@@ -44,6 +44,8 @@ class HubServer(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        if repository := self.server.repositories.get(self.path.removeprefix("/api/models/")):
+            return self.answer(200, json.dumps({"id": "", "private": repository.private}).encode())
         troubles = self.server.troubles if "/resolve/" in self.path else []
         if troubles and (status := troubles.pop(0)):
             return self.answer(status)

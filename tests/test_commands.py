@@ -65,13 +65,20 @@ def test_version_module_and_completion():
         subprocess.check_output([sys.executable, "-m", "upscale", "--version"], text=True)
         == f"upscale {__version__}\n"
     )
-    for line, expected in (("upscale sc", "score"), ("upscale a.png --dry", "--dry-run")):
+    Path("picture.png").touch()
+    for line, expected in {
+        "upscale sc": ["score"],
+        "upscale --dry": ["--dry-run"],
+        "upscale a.png -m scf": ["scffn"],
+        "upscale score -d B": ["B100"],
+        "upscale p": [],  # so that the shell offers the file
+    }.items():
         asking = {
             "_UPSCALE_COMPLETE": "complete_bash",
             "COMP_WORDS": line,
             "COMP_CWORD": str(line.count(" ")),
         }
-        assert upscale(env=os.environ | asking).stdout.split() == [expected]
+        assert upscale(env=os.environ | asking).stdout.split() == expected
 
 
 def test_a_terminal_gets_a_progress_bar():

@@ -34,7 +34,7 @@ def test_a_folder_goes_to_a_sibling_or_to_out_and_keeps_its_names():
     done = upscale("dir/")
     assert files_in("dir_x4").keys() == {"a.png", "b.JPG"}
     assert "2 files to write, 49,152 output pixels" in done.stderr
-    assert "2 hidden, 1 not named as a picture, 1 subfolder (use -r)" in done.stderr
+    assert "2 hidden, 1 without a picture's extension, 1 subfolder (use -r)" in done.stderr
     upscale("batch", "dir", "--out", "sr/")
     assert files_in("sr") == files_in("dir_x4")
 

@@ -123,3 +123,8 @@ def test_a_bad_download_is_not_kept(pushed, photo):
     assert "wrong checksum" in error("pull", "--hub", "me/models")
     assert "wrong checksum" in error(photo, "--hub", "me/models")
     assert X2.stat().st_size not in [path.stat().st_size for path in Path(".hf").rglob("*")]
+
+
+def test_a_private_repository_is_not_passed_off_as_public(pushed):
+    done = upscale("push", "me/models", X2, "--public")
+    assert ("stays private" in done.stderr, "(private)" in done.stdout) == (True, True)

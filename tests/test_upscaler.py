@@ -96,6 +96,14 @@ def test_hidden_colour_never_bleeds_and_flat_alpha_stays_exact(scale):
     ).all()
 
 
+def test_the_rounding_in_faint_pixels_makes_no_specks():
+    navy, alpha = (29, 53, 87), disc()
+    logo = Image.new("RGB", alpha.shape[::-1], navy)
+    logo.putalpha(Image.fromarray(np.maximum(alpha, 2)))
+    large = np.asarray(Upscaler("scnet-t")(logo.convert("RGBa").convert("RGBA")))
+    assert np.abs(large[large[..., 3] > 127][:, :3].astype(int) - navy).max() <= 5
+
+
 def test_alpha_is_as_sharp_as_colour():
     def soft_pixels(plane):
         return np.count_nonzero((plane > 25) & (plane < 230))

@@ -12,7 +12,26 @@ from upscale.images.pixels import Pixels, Size, peak_of, quantised
 
 def without_hidden_colour(colour: Pixels, alpha: Pixels) -> Pixels:
     """Replace whatever lies under clear pixels by a smooth continuation of what can be seen."""
-    visible = alpha[..., 0] > 0
+    return _continued(colour, alpha[..., 0] > 0)
+
+
+def without_rounding_noise(colour: Pixels, alpha: Pixels) -> Pixels:
+    """Editors round colour times alpha, so a faint pixel's colour is noise that a network sharpens.
+
+    It moves towards that of the solid pixels nearby, by at most one level of what can be seen.
+    """
+    peak, cover = peak_of(alpha.dtype), alpha[..., 0]
+    solid = cover > peak // 4
+    faint = (cover > 0) & ~solid
+    if not (faint.any() and solid.any()):
+        return colour
+    own, slack = colour[faint].astype(np.int32), peak // alpha[faint]
+    result = colour.copy()
+    result[faint] = _continued(colour, solid)[faint].clip(own - slack, own + slack)
+    return result
+
+
+def _continued(colour: Pixels, visible: NDArray[np.bool_]) -> Pixels:
     if visible.all() or not visible.any():
         return colour * visible[..., None]
     covers = [Image.fromarray(visible.astype(np.float32))]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image
 
-from upscale.alpha import without_hidden_colour, without_ringing
+from upscale.alpha import without_hidden_colour, without_ringing, without_rounding_noise
 from upscale.engines.base import Advance, scaled
 from upscale.engines.devices import make_engine, resolve_device, resolve_precision
 from upscale.errors import UsageError
@@ -105,6 +105,8 @@ class Upscaler:
         if not has_alpha(pixels.shape[2]):
             return self._opaque_bands(pixels, size, advance)
         colour, alpha = pixels[..., :-1], pixels[..., -1:]
+        if self.model.variants:
+            colour = without_rounding_noise(colour, alpha)
         colour = without_hidden_colour(colour, alpha)
         if alpha.min() == alpha.max():
             bands = self._opaque_bands(colour, size, advance)

@@ -1,5 +1,6 @@
 """The command line. Each command imports the library only when it runs, so that help is instant."""
 
+import glob
 import io
 import logging
 import os
@@ -25,6 +26,8 @@ class _Commands(TyperGroup):
     """A first word that is no command is the first argument of `batch`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args[:1] == ["help"] and not os.path.lexists("help"):
+            args = [*args[1:], "--help"]
         if args and args[0] not in (*self.commands, *_OWN_OPTIONS):
             close = get_close_matches(args[0], self.commands, n=1, cutoff=0.7)
             if close and args[0].isalpha() and not os.path.lexists(args[0]):
@@ -33,6 +36,18 @@ class _Commands(TyperGroup):
                 )
             args = ["batch", *args]
         return super().parse_args(ctx, args or ([] if ctx.resilient_parsing else ["--help"]))
+
+    def shell_complete(self, ctx: Any, incomplete: str) -> list[Any]:
+        """Offering nothing makes the shell offer files, which most first words are."""
+        if incomplete.startswith("-"):
+            main_job = self.commands["batch"]
+            own = main_job.make_context("batch", [], ctx, resilient_parsing=True)
+            return [
+                *main_job.shell_complete(own, incomplete),
+                *super().shell_complete(ctx, incomplete),
+            ]
+        names_a_file = incomplete and glob.glob(f"{glob.escape(incomplete)}*")
+        return [] if names_a_file else super().shell_complete(ctx, incomplete)
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         """The main job's options too, since most users never name its command."""
@@ -61,7 +76,10 @@ for _module, _function in (
     (pull, pull.pull),
     (push, push.push),
 ):
-    app.command(cls=GroupedCommand, epilog=examples(_module.EXAMPLES))(_function)
+    _summary = "What runs when no command is named." if _module is batch else None
+    app.command(cls=GroupedCommand, epilog=examples(_module.EXAMPLES), short_help=_summary)(
+        _function
+    )
 
 
 def _show_version(asked: bool) -> None:

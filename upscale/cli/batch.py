@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from upscale.cli import options
 from upscale.errors import UsageError
@@ -25,6 +25,13 @@ _SIZE, _MODEL, _FILES, _PICTURE = "Size", "Model", "Files", "Picture"
 _STREAM = "-"
 
 
+def _factor(text: str) -> float:
+    try:
+        return float(text.lower().strip("x×"))
+    except ValueError:
+        raise BadParameter(f"'{text}' is not a number") from None
+
+
 def batch(
     inputs: Annotated[
         list[Path],
@@ -36,6 +43,7 @@ def batch(
             "--scale",
             "-s",
             metavar="N",
+            parser=_factor,
             help="Any factor, such as 1.5 or 6. Default: 4, or a checkpoint file's own.",
             rich_help_panel=_SIZE,
         ),
@@ -57,6 +65,7 @@ def batch(
             "--model",
             "-m",
             metavar="MODEL",
+            autocompletion=options.model_names,
             help=f"{options.MODEL_HELP} Default: scnet-photo for a file that was saved lossily, "
             "otherwise scnet-t.",
             rich_help_panel=_MODEL,
@@ -181,6 +190,8 @@ def batch(
     if resume and overwrite:
         raise UsageError("give --resume or --overwrite, not both")
     inputs = [match for path in inputs for match in _matches(path)]
+    if len(inputs) == 2 and out is None and inputs[0].is_file() and not os.path.lexists(inputs[1]):
+        raise UsageError(f"{inputs[1]}: no such input; to name the result, put --out before it")
     from_stream = Path(_STREAM) in inputs
     to_stream = out == _STREAM or (from_stream and out is None)
     if from_stream or to_stream:

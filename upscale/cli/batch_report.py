@@ -1,5 +1,7 @@
 """What `upscale INPUT...` prints: the plan, a line for each file, and a summary."""
 
+import shutil
+import sys
 import time
 from collections import Counter
 from contextlib import closing
@@ -67,17 +69,17 @@ class Reporter:
             report_warning(f"{source}: {warning}")
         if self.quiet or self.as_json:
             return None
-        parts = [
-            f"{source} → {self._name(job.output)}",
-            "{}×{} → {}×{}".format(*job.size, *job.new_size),
-        ]
+        output, parts = self._name(job.output), ["{}×{} → {}×{}".format(*job.size, *job.new_size)]
         if job.status == "skipped":
             parts.append("skipped: done already")
         else:
             parts += [job.model or ""] if job.size != job.new_size else []
             parts += [job.device or "", f"{job.seconds:.2f} s"] if job.seconds else []
             parts += [f"({note})" for note in job.notes]
-        return (remark if self.to_stream else report)("  ".join(parts))
+        line = "  ".join([f"{source} → {output}", *parts])
+        if sys.stdout.isatty() and len(line) > shutil.get_terminal_size().columns:
+            line = "  ".join([output, *parts])  # its name tells the source
+        return (remark if self.to_stream else report)(line)
 
     def _row(self, job: Job) -> dict[str, object]:
         return {

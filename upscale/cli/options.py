@@ -13,6 +13,14 @@ MODEL_HELP = (
 ENGINE = "Engine"
 PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
 
+
+def model_names() -> list[str]:
+    from upscale.weights.manifest import own_manifest
+    from upscale.weights.models import PLAIN
+
+    return [*own_manifest().models, *PLAIN]
+
+
 Device = Annotated[
     str,
     Option(
@@ -59,7 +67,13 @@ Json = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing output.")]
 Models = Annotated[
     list[str] | None,
-    Option("--model", "-m", metavar="MODEL", help=f"{MODEL_HELP} May be repeated."),
+    Option(
+        "--model",
+        "-m",
+        metavar="MODEL",
+        autocompletion=model_names,
+        help=f"{MODEL_HELP} May be repeated.",
+    ),
 ]
 
 

@@ -70,7 +70,7 @@ def progress_bar(total: float | None, shown: bool = True) -> Iterator[Bar]:
 
     bar = progress.Progress(
         progress.TextColumn(
-            "{task.description}", markup=False, table_column=Column(max_width=44, no_wrap=True)
+            "{task.description}", markup=False, table_column=Column(width=30, no_wrap=True)
         ),
         progress.BarColumn(),
         progress.TaskProgressColumn(),

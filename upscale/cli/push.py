@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from upscale.cli import options
-from upscale.cli.output import plural, report
+from upscale.cli.output import plural, report, report_warning
 
 EXAMPLES = [
     "upscale push owner/repo my-x2.safetensors my-x4.safetensors",
@@ -38,9 +38,12 @@ def push(
         find_model(name, scale)
         for name in [*(names or []), *(models or [])] or own_manifest().models
     ]
-    manifest = publish.push(repository, found, public)
+    manifest, is_public = publish.push(repository, found, public)
+    if public and not is_public:
+        report_warning(f"{repository} exists, and stays private; its settings page can change that")
     report(
-        f"{repository} now lists {plural(len(manifest.checkpoints), 'checkpoint')}: "
+        f"{repository} ({'public' if is_public else 'private'}) now lists "
+        f"{plural(len(manifest.checkpoints), 'checkpoint')}: "
         f"{', '.join(manifest.models)}"
     )
     report(

@@ -23,6 +23,12 @@ EXAMPLES = [
 _PRINTING = "Printing"
 
 
+def _dataset_names() -> list[str]:
+    from upscale.scoring.datasets import ARCHIVES
+
+    return list(ARCHIVES)
+
+
 def score(
     datasets: Annotated[
         list[str],
@@ -30,6 +36,7 @@ def score(
             "--dataset",
             "-d",
             metavar="NAME",
+            autocompletion=_dataset_names,
             help="Set5, Set14, B100, Urban100, Manga109, or a folder. May be repeated.",
         ),
     ],
@@ -121,7 +128,8 @@ def score(
         report(f"Protocol: Y channel of 8-bit results, less a border of the scale; {precision}.")
         saved = f", saved as JPEG {jpeg} with 4:2:0" if jpeg else ""
         report(f"Inputs: MATLAB bicubic, or the set's own{saved}.")
-        report("Published figures are for the authors' weights, not ours.")
+        if any(row["published_psnr"] for row in rows):
+            report("Published figures are for the authors' weights, not ours.")
 
 
 def _row(score: "Score", per_image: bool, jpeg: int | None) -> dict[str, Any]:

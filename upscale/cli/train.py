@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 from upscale.cli import options
-from upscale.cli.output import progress_bar, remark, report, report_warning
+from upscale.cli.output import plural, progress_bar, remark, report, report_warning
 from upscale.errors import UpscaleError, UsageError, suggestion
 
 if TYPE_CHECKING:
@@ -283,6 +283,8 @@ def _architecture(
 def _follow(run: "Run") -> None:
     from upscale.training.loop import train
 
+    if run.share_done == 1:
+        remark("This run has finished; a larger --minutes or --steps extends it")
     shown_share, shown_psnr = 0.0, run.progress.psnr
 
     def show(progress: "Progress") -> None:
@@ -299,4 +301,7 @@ def _follow(run: "Run") -> None:
     with progress_bar(1) as bar:
         train([run], show)
     done = run.progress
-    report(f"{run.out}  {done.steps} steps  {done.seconds:.0f} s  held-out PSNR {done.psnr:.2f} dB")
+    report(
+        f"{run.out}  {plural(done.steps, 'step')}  {done.seconds:.0f} s  "
+        f"held-out PSNR {done.psnr:.2f} dB"
+    )

@@ -27,7 +27,7 @@ def pictures_in(
             elif path.suffix.lower() in _RAW_EXTENSIONS:
                 passed_over["camera RAW (develop it first)"] += 1
             else:
-                passed_over["not named as a picture"] += 1
+                passed_over["without a picture's extension"] += 1
         elif os.path.realpath(path) in outputs:
             passed_over["output folder"] += 1
         elif not recursive:

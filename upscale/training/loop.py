@@ -69,6 +69,9 @@ class Run:
         self._optimiser = Optimiser(self._network, self._parameters)
         bilinear = Network(enlarge(image(), "bilinear", architecture.scale))
         self._floor = min(self._validation.psnr(bilinear, {}, self._device), _FLAT) - _COLLAPSE
+        # A rehearsal compiles the kernels, which must not use up the run's time.
+        batch = self._pairs.batch(recipe.batch, np.random.default_rng(0))
+        self._gradients(self._weights(), *batch, absolute_loss)
         if isinstance(start, State):
             self.progress = start.progress
             for name, tensor in self._tensors.items():

@@ -39,14 +39,18 @@ photographs, and illustrations by Kate Hazen.
 """
 
 
-def push(address: str, models: Sequence[Model], public: bool) -> Manifest:
-    """Add the models to the repository in one commit. What it holds already stays listed."""
+def push(address: str, models: Sequence[Model], public: bool) -> tuple[Manifest, bool]:
+    """Add the models to the repository in one commit. What it holds already stays listed.
+
+    Return its manifest, and whether it is public: one that exists stays as it is.
+    """
     repository, revision = parse_repository(address)
     api = hub.HfApi()
     with tempfile.TemporaryDirectory() as folder:
         files = _gathered(models, Path(folder))
         with hub_errors(repository):
             api.create_repo(repository, private=not public, exist_ok=True)
+            public = not api.model_info(repository).private
         earlier = _existing(HubFile(repository, revision, FILE_NAME))
         manifest = _merged(
             read_manifest(earlier) if earlier else None, [entry for entry, _ in files]
@@ -70,7 +74,7 @@ def push(address: str, models: Sequence[Model], public: bool) -> Manifest:
             )
     with suppress(UpscaleError):  # or `--hub` would go on using the cached manifest
         _existing(HubFile(repository, revision, FILE_NAME))
-    return manifest
+    return manifest, public
 
 
 def _gathered(models: Sequence[Model], folder: Path) -> list[tuple[Entry, Path]]:
