@@ -57,13 +57,13 @@ class Stage(NamedTuple):
 
 # Larger sizes grow from smaller ones. scnet-32 is only a step on the way.
 STAGES = [
-    Stage("scnet-t", "scnet-t", None, 35, 0.007),
-    Stage("scffn", "scffn", None, 60, 0.009),
-    Stage("scnet-32", "scnet-32", "scnet-t", 40, 0.004),
-    Stage("scnet-photo", "scnet-photo", "scnet-t", 15, 0.004),
-    Stage("scnet-t-x8", "scnet-t", "scnet-t", 4, 0.003, (8,)),
-    Stage("scnet-b", "scnet-b", "scnet-32", 30, 0.002),
-    Stage("scnet-l", "scnet-l", "scnet-32", 20, 0.001),
+    Stage("scnet-t", "scnet-t", None, 42, 0.007),
+    Stage("scffn", "scffn", None, 56, 0.008),
+    Stage("scnet-32", "scnet-32", "scnet-t", 20, 0.005),
+    Stage("scnet-b", "scnet-b", "scnet-32", 32, 0.004),
+    Stage("scnet-l", "scnet-l", "scnet-32", 32, 0.002),
+    Stage("scnet-photo", "scnet-photo", "scnet-t", 12, 0.004),
+    Stage("scnet-t-x8", "scnet-t", "scnet-t", 4, 0.004, (8,)),
 ]
 
 
