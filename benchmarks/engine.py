@@ -27,6 +27,7 @@ from upscale.weights.models import find_model
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "astronaut.png"
 TOLERANCE = {"fp32": 1e-3, "bf16": 0.1}
+TWO_SESSIONS_BYTES = 1.5e9  # of one map; beyond it, two ONNX Runtime sessions exhaust the memory
 SECONDS_FOR_A_CASE = 2.5
 SETTLE_SECONDS = 0.03  # for the last runtime's threads to stop spinning
 
@@ -74,13 +75,15 @@ def time_case(checkpoint, size, target, rivals, args):
     forms = {"plain": to_onnx(network, weights)}
     if isinstance(checkpoint.architecture, SCNet) and is_tied(network, weights):
         forms["halved"] = halved_onnx(network, weights)
+    # Eager PyTorch would not fuse the halved form's additions.
+    largest = max(node.channels * node.scale**2 for node in network.nodes) * picture[..., 0].nbytes
+    takers = ["OpenVINO", "ONNX Runtime"][: 1 if largest > TWO_SESSIONS_BYTES else 2]
     runs = {"upscale": lambda: list(tiler.bands(picture, np.float32))}
     runs |= {
         (name, form): run
         for name, make in rivals.items()
         for form, model in forms.items()
-        # Eager PyTorch would not fuse the halved form's additions.
-        if (name, form) != ("PyTorch", "halved")
+        if (form == "plain" or name in takers)
         and (run := make(model, planes, args.threads, args.precision))
     }
     times, results = best_times(runs)
