@@ -12,7 +12,7 @@ import pillow_heif
 import pytest
 import pyvips
 import tifffile
-from PIL import Image, ImageSequence
+from PIL import GifImagePlugin, Image, ImageSequence
 from support import PHOTO, SAMPLE, difference, error, load, reduced, rows, save, upscale
 
 from upscale import Upscaler
@@ -179,6 +179,33 @@ def test_animations_keep_their_frames_timing_and_looping(extension, loop):
     assert (
         "only the first of 3 frames" in upscale(f"a.{extension}", *EXACT, "-o", "first.tga").stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("disposals", "expected"),
+    [
+        ((1, 1, 1), ["rrrr", "rgrr", "rgrb"]),
+        ((2, 1, 1), ["rrrr", ".g..", ".g.b"]),
+        ((1, 2, 1), ["rrrr", "rgrr", "r..b"]),
+        ((1, 3, 1), ["rrrr", "rgrr", "rrrb"]),
+    ],
+)
+def test_a_gif_that_starts_opaque_is_shown_as_browsers_show_it(disposals, expected):
+    colours = {".": (0, 0, 0, 0), "r": (255, 0, 0, 255), "g": (0, 255, 0, 255)}
+    colours["b"] = 0, 0, 255, 255
+    data = []
+    for (left, text), disposal in zip([(0, "rrrr"), (1, "g."), (3, "b")], disposals, strict=True):
+        piece = Image.frombytes("P", (len(text), 1), bytes(map(list(colours).index, text)))
+        piece.putpalette([level for colour in colours.values() for level in colour[:3]])
+        data = data or GifImagePlugin.getheader(piece, info={"duration": 50})[0]
+        clear = {"transparency": 0} if "." in text else {}
+        data += GifImagePlugin.getdata(piece, (left, 0), disposal=disposal, duration=50, **clear)
+    Path("a.gif").write_bytes(b"".join(data) + b";")
+    upscale("a.gif", *EXACT, "-o", "large.png")
+    for (pixels, _), text in zip(timeline("large.png")[0], expected, strict=True):
+        shown = np.uint8([[colours[letter] for letter in text]])
+        assert np.array_equal(pixels * (pixels[..., 3:] > 0), doubled(shown))
+    assert Image.open("large.png").has_transparency_data == ("." in "".join(expected))
 
 
 def test_a_tiff_keeps_its_pages_but_not_its_thumbnail():

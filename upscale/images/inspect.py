@@ -19,7 +19,7 @@ from upscale.errors import UpscaleError, explain
 from upscale.images import formats, png
 from upscale.images.description import Description, upright_page
 from upscale.images.exif import SHORT, Entry, Exif
-from upscale.images.gif import check_gif_complete
+from upscale.images.gif_read import may_be_clear, stored_pieces
 from upscale.images.metadata import Chunk
 from upscale.images.pixels import expanded_mode
 from upscale.resources import DEFAULT_MEGAPIXELS
@@ -166,10 +166,11 @@ def _describe_with_pillow(file: BinaryIO, head: bytes, megapixels: float) -> Des
             stores_rgb = re.search(rb"(?s)colrnclx.{4}\0\0", head)  # only lossless ones do
             picture, chunks = replace(picture, lossy=not stores_rgb), (_code_points(head, info), [])
         case formats.GIF:
-            check_gif_complete(file)
+            pieces = stored_pieces(file)
             repeats = info.get("loop")  # after the first play; 0 is for ever
-            picture = replace(picture, plays=0 if repeats == 0 else 1 + (repeats or 0))
-            channels = 3 + image.has_transparency_data
+            plays = 0 if repeats == 0 else 1 + (repeats or 0)
+            picture = replace(picture, frames=len(pieces), plays=plays)
+            channels = 3 + may_be_clear(pieces, image.size)
         case formats.PNM:
             channels, deep = len(image.getbands()), pnm_peak(image) > 255
     if deep and frames > 1:

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from upscale.errors import UpscaleError
 from upscale.images import formats
-from upscale.images.animation import decode_frames
+from upscale.images.animation import composited, decode_frames
 from upscale.images.colour import from_cmyk, to_srgb
 from upscale.images.description import Description, Frame, Page
+from upscale.images.gif_read import gif_pieces
 from upscale.images.inspect import decoding, inspect, open_heic, open_with_pillow, pnm_peak
 from upscale.images.pixels import (
     Pixels,
@@ -59,7 +60,9 @@ def read_rgb(path: Path, in_srgb: bool = False) -> NDArray[np.uint8]:
 
 def _decoded(file: BinaryIO, picture: Description) -> Iterator[Frame]:
     kind, page = picture.format, picture.pages[0]
-    if picture.frames > 1 or kind is formats.GIF:
+    if kind is formats.GIF:
+        yield from composited(gif_pieces(file), page.size, _MODES[page.channels])
+    elif picture.frames > 1:
         yield from decode_frames(open_with_pillow(file), picture.frames, _MODES[page.channels])
     elif kind is formats.TIFF:
         from upscale.images.tiff_read import decode_tiff

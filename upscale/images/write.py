@@ -10,7 +10,7 @@ from PIL import Image
 from upscale.images import formats
 from upscale.images.bands import in_strips
 from upscale.images.description import Description, FrameBands, Page
-from upscale.images.gif import write_gif
+from upscale.images.gif_write import write_gif
 from upscale.images.metadata import IPTC_RESOURCE
 from upscale.images.pixels import Pixels, as_colour, peak_of, to_pillow
 from upscale.images.png import write_png

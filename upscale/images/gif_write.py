@@ -1,4 +1,4 @@
-"""GIF: checking that a file is whole, and writing one frame by frame."""
+"""Writes a GIF frame by frame."""
 
 from collections.abc import Iterable
 from typing import Any, BinaryIO
@@ -10,25 +10,6 @@ from upscale.images.description import Description
 
 _CLEAR = 255  # the palette entry for clear pixels; those below it are colours
 _SAMPLE = 96
-
-
-def check_gif_complete(file: BinaryIO) -> None:
-    """Pillow takes a GIF that is cut between two frames for a shorter one."""
-
-    def skip_palette(flags: bytes) -> None:
-        file.seek(3 << (flags[0] & 7) + 1 if flags and flags[0] & 0x80 else 0, 1)
-
-    file.seek(10)
-    skip_palette(file.read(3))
-    while (block := file.read(1)) != b";":
-        if not block:
-            raise EOFError("it ends early")
-        if block == b",":
-            skip_palette(file.read(9)[8:])
-        if block in (b",", b"!"):
-            file.seek(1, 1)
-            while length := int.from_bytes(file.read(1)):
-                file.seek(length, 1)
 
 
 def write_gif(
