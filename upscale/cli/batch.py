@@ -136,6 +136,7 @@ def batch(
         Option(
             "--format",
             metavar="NAME",
+            autocompletion=options.format_names,
             help="png, jpeg, webp, avif, tiff, gif, bmp, ico, tga, qoi or pnm. Default: the "
             "input's.",
             rich_help_panel=_PICTURE,

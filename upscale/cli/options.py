@@ -21,6 +21,12 @@ def model_names() -> list[str]:
     return [*own_manifest().models, *PLAIN]
 
 
+def format_names() -> list[str]:
+    from upscale.images.formats import WRITTEN
+
+    return [kind.name.lower() for kind in WRITTEN]
+
+
 Device = Annotated[
     str,
     Option(
