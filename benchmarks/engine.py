@@ -4,6 +4,7 @@ python benchmarks/engine.py --chart docs/speed.png
 """
 
 import argparse
+import math
 import os
 import sys
 import time
@@ -28,7 +29,8 @@ from upscale.weights.models import find_model
 SAMPLE = Path(__file__).parents[1] / "samples" / "astronaut.png"
 TOLERANCE = {"fp32": 1e-3, "bf16": 0.1}
 TWO_SESSIONS_BYTES = 1.5e9  # of one map; beyond it, two ONNX Runtime sessions exhaust the memory
-SECONDS_FOR_A_CASE = 2.5
+SECONDS_OF_CONTEST = 2.5
+CONTENDER_MARGIN = 1.3  # about what a shared host adds to one turn
 SETTLE_SECONDS = 0.03  # for the last runtime's threads to stop spinning
 
 
@@ -48,16 +50,23 @@ def parse_arguments():
 
 
 def best_times(runs):
-    """Each runtime's best of at least two turns; the first also warms it up."""
-    times = {name: [] for name in runs}
-    results, started = {}, time.perf_counter()
-    while len(times["upscale"]) < 2 or time.perf_counter() - started < SECONDS_FOR_A_CASE:
-        for name, run in runs.items():
+    """Each runtime's best turn. All take two; we and the fastest rivals then go on for a while."""
+    times, results = dict.fromkeys(runs, math.inf), {}
+
+    def take_turns(names):
+        for name in names:
             time.sleep(SETTLE_SECONDS)
             before = time.perf_counter()
-            results[name] = run()
-            times[name].append(time.perf_counter() - before)
-    return {name: min(own) for name, own in times.items()}, results
+            results[name] = runs[name]()
+            times[name] = min(times[name], time.perf_counter() - before)
+
+    take_turns([*runs] * 2)
+    to_beat = min(seconds for name, seconds in times.items() if name != "upscale")
+    contenders = [n for n in runs if n == "upscale" or times[n] < CONTENDER_MARGIN * to_beat]
+    deadline = time.perf_counter() + SECONDS_OF_CONTEST
+    while time.perf_counter() < deadline:
+        take_turns(contenders)
+    return times, results
 
 
 def time_case(checkpoint, size, target, rivals, args):
