@@ -20,6 +20,8 @@ def without_rounding_noise(colour: Pixels, alpha: Pixels) -> Pixels:
 
     It moves towards that of the solid pixels nearby, by at most one level of what can be seen.
     """
+    if alpha.dtype.kind == "f":
+        return colour
     peak, cover = peak_of(alpha.dtype), alpha[..., 0]
     solid = cover > peak // 4
     faint = (cover > 0) & ~solid

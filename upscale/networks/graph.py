@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,10 @@ class Network:
     def macs(self) -> int:
         """Multiply-adds of the convolutions, for each pixel of the input picture."""
         return sum(node.macs for node in self.nodes)
+
+    @cached_property
+    def readers(self) -> Counter[Node]:
+        return Counter(source for node in self.nodes for source in node.sources)
 
     @cached_property
     def gates(self) -> list[Gate]:

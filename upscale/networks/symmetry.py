@@ -4,6 +4,7 @@ Weights are *tied* if a quarter turn leaves them as they are. A turned picture t
 result, and each feature exists once for each of the four turns.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,10 @@ from upscale.networks.graph import Network
 from upscale.networks.operations import Conv, Node, Weights
 
 Indices = NDArray[np.intp]
-QUARTER_TURN = np.array([[0, 1], [-1, 0]])  # of a step (dy, dx)
-TRANSPOSITION = np.array([[0, 1], [1, 0]])
+Move = tuple[tuple[int, int], tuple[int, int]]  # a matrix that acts on a step (dy, dx)
+_Order = tuple[int, ...]
+QUARTER_TURN: Move = (0, 1), (-1, 0)
+TRANSPOSITION: Move = (0, 1), (1, 0)
 
 
 class Orbits(NamedTuple):
@@ -25,28 +28,20 @@ class Orbits(NamedTuple):
 
 
 def is_tied(network: Network, weights: Weights) -> bool:
-    moved = moved_places(network, QUARTER_TURN).items()
-    return all(np.array_equal(weights[name].take(places), weights[name]) for name, places in moved)
+    return len(_tied_names(network, weights)) == len(network.shapes)
+
+
+def tied_convolutions(network: Network, weights: Weights) -> dict[Conv, Orbits]:
+    tied = _tied_names(network, weights)
+    return {c: orbits for c, orbits in free_orbits(network).items() if f"{c.name}.weight" in tied}
 
 
 def free_orbits(network: Network) -> dict[Conv, Orbits]:
     """For each convolution that has no row or column which a half turn leaves in its place."""
-    channels, result = _channel_moves(network, QUARTER_TURN), {}
-    for conv in (node for node in network.nodes if isinstance(node, Conv)):
-        rows, inputs = channels[conv], channels[conv.sources[0]]
-        columns = (_square_move(conv.size, QUARTER_TURN)[:, None] * len(inputs) + inputs).ravel()
-        turns = four_turns(rows), four_turns(columns)
-        if all((places[0] != places[2]).all() for places in turns):
-            result[conv] = Orbits(*(places.T[places.min(0) == places[0]] for places in turns))
-    return result
-
-
-def tied_convolutions(network: Network, weights: Weights) -> dict[Conv, Orbits]:
-    def fits(conv: Conv, orbits: Orbits) -> bool:
-        blocks = conv.matrix(weights).take(orbits.rows.T, 0).take(orbits.columns.T, 2)
-        return np.array_equal(blocks, np.roll(blocks, 1, (0, 2)))
-
-    return {conv: orbits for conv, orbits in free_orbits(network).items() if fits(conv, orbits)}
+    channels = _channel_moves(network, QUARTER_TURN)
+    convs = (node for node in network.nodes if isinstance(node, Conv))
+    found = {c: _orbits(channels[c], channels[c.sources[0]], c.size) for c in convs}
+    return {conv: orbits for conv, orbits in found.items() if orbits}
 
 
 def four_turns(once: Indices) -> Indices:
@@ -55,47 +50,68 @@ def four_turns(once: Indices) -> Indices:
     return np.stack([np.arange(len(once)), once, twice, once[twice]])
 
 
-def moved_places(network: Network, move: Indices) -> dict[str, Indices]:
+def moved_places(network: Network, move: Move) -> dict[str, Indices]:
     """Taken from these flat places, the weights do the same work on a picture that has moved."""
-    channels, result = _channel_moves(network, move), {}
-    for node in network.nodes:
-        for name, shape in node.shapes.items():
-            places = np.arange(np.prod(shape)).reshape(shape)[channels[node]]
-            if len(shape) > 1:
-                taps = places[:, channels[node.sources[0]]].reshape(*shape[:2], -1)
-                places = taps[:, :, _square_move(shape[2], move)].reshape(shape)
-            result[name] = places
-    return result
+    channels = _channel_moves(network, move)
+    return {
+        name: _places(shape, channels[node], channels[node.sources[0]], move)
+        for node in network.nodes
+        for name, shape in node.shapes.items()
+    }
 
 
-def _channel_moves(network: Network, move: Indices) -> dict[Node, Indices]:
+def _tied_names(network: Network, weights: Weights) -> set[str]:
+    moved = moved_places(network, QUARTER_TURN).items()
+    return {name for name, at in moved if np.array_equal(weights[name].take(at), weights[name])}
+
+
+@cache  # as is the next: most layers are alike, and the engine asks at every start
+def _orbits(rows: _Order, inputs: _Order, size: int) -> Orbits | None:
+    columns = (_square_move(size, QUARTER_TURN)[:, None] * len(inputs) + inputs).ravel()
+    turns = four_turns(np.array(rows)), four_turns(columns)
+    if any((places[0] == places[2]).any() for places in turns):
+        return None
+    return Orbits(*(places.T[places.min(0) == places[0]] for places in turns))
+
+
+@cache
+def _places(shape: tuple[int, ...], rows: _Order, inputs: _Order, move: Move) -> Indices:
+    places = np.arange(np.prod(shape)).reshape(shape).take(rows, 0)
+    if len(shape) == 1:
+        return places
+    taps = places.take(inputs, 1).reshape(*shape[:2], -1)
+    return taps.take(_square_move(shape[2], move), 2).reshape(shape)
+
+
+def _channel_moves(network: Network, move: Move) -> dict[Node, _Order]:
     """Where each map's channels go. A shift's groups must follow their steps; the rest is free."""
     shifts = (n for n in network.nodes if isinstance(n, Conv) and n.size == 1 and n.radius)
     shift = next(shifts, None)
     steps = [tap[:2] for tap in shift.taps] if shift else [(0, 1), (1, 0), (0, -1), (-1, 0)]
     groups = _landings(np.array(steps), move)
 
-    def usual(count: int) -> Indices:
+    @cache
+    def usual(count: int) -> _Order:
         if count % len(groups):  # the colours
-            return np.arange(count)
-        return np.arange(count).reshape(len(groups), -1)[groups].ravel()
+            return tuple(range(count))
+        return tuple(np.arange(count).reshape(len(groups), -1)[groups].ravel().tolist())
 
     moves = {network.output: usual(network.output.channels)}
     for node in reversed(network.nodes):
         for source in node.sources:
             if node.shuffle_factor > 1:
-                square = _square_move(node.shuffle_factor, move)
-                moves[source] = (moves[node][:, None] * len(square) + square).ravel()
+                square = _square_move(node.shuffle_factor, move).tolist()
+                moves[source] = tuple(c * len(square) + at for c in moves[node] for at in square)
             else:
                 moves[source] = usual(source.channels)
     return moves
 
 
-def _square_move(side: int, move: Indices) -> Indices:
+def _square_move(side: int, move: Move) -> Indices:
     return _landings(2 * np.indices((side, side)).reshape(2, -1).T - (side - 1), move)
 
 
-def _landings(points: Indices, move: Indices) -> Indices:
+def _landings(points: Indices, move: Move) -> Indices:
     """Which of the points each one lands on."""
-    landings: Indices = ((points @ move.T)[:, None] == points).all(2).argmax(1)
+    landings: Indices = ((points @ np.transpose(move))[:, None] == points).all(2).argmax(1)
     return landings

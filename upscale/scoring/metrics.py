@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 Plane = NDArray[np.float64]
 
 SSIM_WINDOW = 11
-_LUMA_WEIGHTS = np.array([65.481, 128.553, 24.966]) / 255
+LUMA = (0.299, 0.587, 0.114)
+_LUMA_WEIGHTS = np.array(LUMA) * 219 / 255  # in the studio range
 _GAUSSIAN = np.exp(-((np.arange(SSIM_WINDOW) - SSIM_WINDOW // 2) ** 2) / (2 * 1.5**2))
 _GAUSSIAN /= _GAUSSIAN.sum()
 _BLOCK = 32

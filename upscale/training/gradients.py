@@ -10,12 +10,12 @@ from torch import Tensor
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_module import evaluate
 from upscale.networks import Network
+from upscale.scoring.metrics import LUMA
 from upscale.training.integer_layer import Tensors
 from upscale.training.integer_pass import IntegerPass
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of results and truths: the sum over their patches
 _BAD_ERROR = 0.1
-_LUMA = (0.299, 0.587, 0.114)
 _LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
 
 
@@ -34,7 +34,7 @@ def _softened(errors: Tensor) -> Tensor:
 
 
 def _by_patch(error: Tensor, size: Callable[[Tensor], Tensor]) -> Tensor:
-    luma = size(error @ error.new_tensor(_LUMA)).mean((1, 2))
+    luma = size(error @ error.new_tensor(LUMA)).mean((1, 2))
     return torch.lerp(size(error).mean((1, 2, 3)), luma, _LUMA_SHARE)
 
 

@@ -1,6 +1,5 @@
 """A network's gradients from the CPU's training kernels. torch serves only the other operations."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping
 
 import torch
@@ -25,14 +24,13 @@ class IntegerPass:
 
     def __init__(self, network: Network, size: torch.Size, tied: bool, target: Target) -> None:
         self._network = network
-        readers = Counter(source for node in network.nodes for source in node.sources)
         # A convolution does the work of the addition or pixel shuffle that alone reads it.
         self._convs: dict[Node, Conv] = {
             node: node for node in network.nodes if isinstance(node, Conv)
         }
         for node in network.nodes:
             joins = isinstance(node, Add) or node.shuffle_factor > 1
-            only_here = [s for s in node.sources if isinstance(s, Conv) and readers[s] == 1]
+            only_here = [s for s in node.sources if isinstance(s, Conv) and network.readers[s] == 1]
             if joins and only_here:
                 self._convs[node] = self._convs.pop(only_here[0])
         joined = set(self._convs.values()) - self._convs.keys()

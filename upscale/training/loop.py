@@ -57,7 +57,7 @@ class Run:
         self._validation = Validation(held_out, architecture.scale, recipe.photo)
         self._checks, self._saved = checks, time.monotonic()
         self._uncentred = uncentred_layers(self._network)
-        self._ties = Ties(self._network, self._device)
+        self._ties = Ties(self._network, self._device) if recipe.tied else None
         if isinstance(start, Checkpoint):
             initial = carried_over(start, architecture, recipe.seed)
         else:
@@ -148,7 +148,7 @@ class Run:
         for name in self._uncentred:  # their weights also move the checkpoint's bias
             through_bias = MEAN_LEVEL * gradients[f"{name}.bias"].view(-1, 1, 1, 1)
             gradients[f"{name}.weight"] = gradients[f"{name}.weight"] - through_bias
-        if self.recipe.tied:
+        if self._ties:
             gradients = {name: self._ties.averaged(name, g) for name, g in gradients.items()}
         self._optimiser.step(gradients, rate, progress.steps)
 
@@ -167,7 +167,7 @@ class Run:
         )
 
     def _tied_if_asked(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        if not self.recipe.tied:
+        if not self._ties:
             return tensors
         return {name: self._ties.tied(name, tensor) for name, tensor in tensors.items()}
 

@@ -7,7 +7,6 @@ and a tap at the large size is another phase at a small offset.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
@@ -112,7 +111,6 @@ class Product(Step):
 
 def lower(network: Network, weights: Weights) -> list[Step]:
     """The steps in an order that finishes with each map soon after making it."""
-    readers = Counter(source for node in network.nodes for source in node.sources)
     maps: dict[Node, Phases] = {
         node: {phase: Load(node.channels, index, phase) for phase in _phases(node.scale)}
         for index, node in enumerate(network.inputs)
@@ -120,7 +118,7 @@ def lower(network: Network, weights: Weights) -> list[Step]:
     tied = tied_convolutions(network, weights)
     for node in network.nodes:
         # Fusing copies a step, so fuse into the operand that nothing else reads.
-        first, *others = (maps[source] for source in sorted(node.sources, key=readers.__getitem__))
+        first, *others = (maps[s] for s in sorted(node.sources, key=network.readers.__getitem__))
         match node:
             case Conv():
                 maps[node] = _conv(node, maps, weights, tied.get(node))

@@ -23,6 +23,7 @@ from upscale.engines.cpu.lowering import (
 )
 from upscale.engines.cpu.target import Target
 from upscale.engines.cpu.tied_kernel import TIED_SHARE, TiedKernel
+from upscale.engines.cpu.workspace import rounded_up
 from upscale.networks import Network
 from upscale.networks.operations import Node, Weights
 
@@ -91,7 +92,9 @@ class Program:
         self.records["entries"] = [len(table) for table in tables]
         self.records["first_entry"] = self.records["entries"].cumsum() - self.records["entries"]
         self.records["lag"], self.records["wait_step"] = self.lag, self.last_reader
-        shares = [TIED_SHARE if getattr(step, "orbits", None) else 1 for step in self.steps]
+        shares = [
+            TIED_SHARE if isinstance(step, Product) and step.orbits else 1 for step in self.steps
+        ]
         self.work = self.records["entries"] * self.planes * shares  # roughly, for each pixel
         work = self.work.cumsum()
         self.lifetime = (work[self.last_reader] - work) / work[-1]  # as a share of a band's time
@@ -125,7 +128,7 @@ class Program:
             own = usage[step]
             paired = len(step.terms) if isinstance(step, Product) and self._in_bf16(step) else 0
             for number, (source, dy, dx, _) in enumerate(step.reads):
-                use, planes = usage[source], _padded(source.channels, GROUP)
+                use, planes = usage[source], rounded_up(source.channels, GROUP)
                 use.last_reader = max(use.last_reader, self._index[step])
                 use.carried = max(use.carried, own.lag + abs(dy) - use.lag)
                 use.reach = max(use.reach, abs(dy))
@@ -235,10 +238,6 @@ def _leading(step: Product) -> list[Read]:
     return list({read._replace(dx=0): read for read in step.terms}.values())
 
 
-def _padded(count: int, multiple: int) -> int:
-    return count + -count % multiple
-
-
 def _packed(
     step: Product, matrix: NDArray[np.float32], planes: int, group: int, bf16: bool
 ) -> NDArray[np.uint32]:
@@ -246,7 +245,7 @@ def _packed(
     bits = paired_weights(matrix) if bf16 else matrix.view(np.uint32)
     if step.depthwise:
         bits = np.resize(bits, (step.channels, bits.shape[1]))
-    table = np.zeros((_padded(step.channels, group), 1 + planes), np.uint32)
+    table = np.zeros((rounded_up(step.channels, group), 1 + planes), np.uint32)
     table[: step.channels, 0] = step.bias.view(np.uint32)
     table[: step.channels, 1 : 1 + bits.shape[1]] = bits
     return table.reshape(-1, group, 1 + planes).transpose(0, 2, 1).copy()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from upscale.engines.cpu.workspace import rounded_up
 from upscale.networks.operations import Tap
 
 # Each run is the first channels of four vectors that pass into each other with a quarter turn.
@@ -67,7 +68,7 @@ class Geometry:
         return 2 * self.padded(self.inputs) * self.area(2 * self.half)
 
     def padded(self, channels: int) -> int:
-        return channels + -channels % self.lanes
+        return rounded_up(channels, self.lanes)
 
     def step(self, dy: int, dx: int) -> int:
         return dy * (self.width + self.radius) + dx
