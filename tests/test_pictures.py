@@ -208,6 +208,70 @@ def test_a_gif_that_starts_opaque_is_shown_as_browsers_show_it(disposals, expect
     assert Image.open("large.png").has_transparency_data == ("." in "".join(expected))
 
 
+def animation(name, frames, **options):
+    first, *others = map(Image.fromarray, frames)
+    first.save(name, save_all=True, append_images=others, **{"duration": 50} | options)
+    return name
+
+
+def test_each_grey_frame_of_a_gif_has_its_own_palette():
+    ramp = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    frames = [ramp // 4 + 100, ramp, 255 - ramp]
+    upscale(animation("a.gif", frames), *EXACT, "-o", "large.png")
+    for (pixels, _), frame in zip(timeline("large.png")[0], frames, strict=True):
+        assert np.array_equal(pixels[..., :3], doubled(np.dstack([frame] * 3)))
+
+
+@pytest.mark.parametrize("clear", [False, True])
+def test_a_gif_keeps_white_white_and_still_areas_still(clear):
+    frames = np.full((4, 64, 48, 4), 255, np.uint8)
+    frames[:, :32, :, :3], frames[:, 48:, :, 3] = PHOTO, 0 if clear else 255
+    for index, frame in enumerate(frames):
+        frame[52:60, 8 * index :][:, :8] = 60 * index, 200, 0, 255
+    upscale(animation("a.png", frames if clear else frames[..., :3]), *EXACT, "-o", "large.gif")
+    shown = np.array([load("large.gif", page=index) for index in range(4)])
+    if not clear:  # where pixels turn clear, GIF must erase all that the frame drew
+        assert (shown[1:, :96] == shown[0, :96]).all()
+    assert (shown[:, 64:96] == 255).all()
+    for pixels, frame in zip(shown, map(doubled, frames), strict=True):
+        assert np.array_equal(pixels[..., 3], frame[..., 3])
+        assert difference(pixels, frame)[frame[..., 3] > 0].mean() < 2
+
+
+def test_a_gif_keeps_the_length_of_times_that_it_cannot_hold():
+    source = animation("a.png", [np.roll(PHOTO, n, 0) for n in range(6)], duration=33, loop=1)
+    upscale(source, *EXACT, "-o", "large.gif")
+    assert [duration for _, duration in timeline("large.gif")[0]] == [30, 40, 30, 30, 40, 30]
+    assert "loops for ever" in upscale(source, *EXACT, "-o", "large.avif").stderr
+
+
+def png_of(*chunks):
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + tag + data + struct.pack(">I", zlib.crc32(tag + data))
+        for tag, data in (*chunks, (b"IEND", b""))
+    )
+
+
+def test_a_deep_grey_animation_keeps_its_levels():
+    def control(number):
+        return b"fcTL", struct.pack(">5I2H2B", number, 1, 1, 0, 0, 1, 10, 0, 0)
+
+    header = b"IHDR", struct.pack(">2I5B", 1, 1, 16, 0, 0, 0, 0)
+    first, second = (zlib.compress(bytes([0, level, 7])) for level in (30, 120))
+    frames = control(0), (b"IDAT", first), control(1), (b"fdAT", struct.pack(">I", 2) + second)
+    Path("a.png").write_bytes(png_of(header, (b"acTL", struct.pack(">2I", 2, 0)), *frames))
+    upscale("a.png", *EXACT, "-o", "large.png")
+    assert [pixels[0, 0, 0] for pixels, _ in timeline("large.png")[0]] == [30, 120]
+
+
+def test_a_png_that_lacks_rows_is_refused_but_black_rows_are_not():
+    header, row = (b"IHDR", struct.pack(">2I5B", 4, 4, 8, 0, 0, 0, 0)), b"\0" + b"\xc8" * 4
+    for name, data in {"short.png": row * 2, "black.png": row * 2 + bytes(10)}.items():
+        Path(name).write_bytes(png_of(header, (b"IDAT", zlib.compress(data))))
+    results = rows("short.png", "black.png", *EXACT, status=1)
+    assert [row["status"] for row in results] == ["failed", "done"]
+
+
 def test_a_tiff_keeps_its_pages_but_not_its_thumbnail():
     pages = [PHOTO, DEEP[..., 0]]
     with tifffile.TiffWriter("scan.tif") as writer:

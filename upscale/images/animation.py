@@ -49,6 +49,14 @@ def _png_pieces(image: PngImageFile, numbers: range) -> Iterator[Piece]:
     for number in numbers:
         image.seek(number)
         image.blend_op = Blend.OP_SOURCE
-        piece, info = image.convert("RGBA").crop(image.info["bbox"]), image.info
+        piece, info = _as_rgba(image).crop(image.info["bbox"]), image.info
         blended = info["blend"] == Blend.OP_OVER
         yield Piece(piece, info["bbox"], blended, info["disposal"], info["duration"])
+
+
+def _as_rgba(image: Image.Image) -> Image.Image:
+    if image.mode != "I;16":  # which Pillow would clip to 255
+        return image.convert("RGBA")
+    grey = np.asarray(image)
+    alpha = (grey != image.info.get("transparency", -1)) * 255
+    return Image.fromarray(np.dstack([grey >> 8, alpha]).astype(np.uint8)).convert("RGBA")

@@ -54,6 +54,8 @@ def _beyond(picture: Description, kind: Format) -> dict[str, str]:
         beyond[f"{page.bits}-bit depth"] = f"it is reduced to {kind.bits} bits"
     if picture.frames > 1 and not kind.animation:
         beyond["animation"] = f"only the first of {picture.frames} frames is kept"
+    if picture.frames > 1 and picture.plays and kind is formats.AVIF:  # as Pillow writes it
+        beyond["a count of plays"] = "it loops for ever"
     if len(picture.pages) > 1 and not kind.pages:
         beyond["pages"] = f"only the first of {len(picture.pages)} is kept"
     if _has_own_colour_space(page.metadata) and kind is not formats.PNG:

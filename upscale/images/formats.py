@@ -38,7 +38,7 @@ AVIF = Format(
     "AVIF", (".avif",), 32768, 16384**2, animation=True, metadata=True, bytes_to_encode=40
 )
 TIFF = Format("TIFF", (".tif", ".tiff"), bits=32, pages=True, metadata=True, bytes_to_encode=0)
-GIF = Format("GIF", (".gif",), 65535, animation=True, bytes_to_encode=12)
+GIF = Format("GIF", (".gif",), 65535, animation=True, bytes_to_encode=36)
 BMP = Format("BMP", (".bmp",), most_pixels=1_400_000_000, alpha=False)
 ICO = Format("ICO", (".ico",), 256)
 TGA = Format("TGA", (".tga",), 65535)

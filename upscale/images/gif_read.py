@@ -17,6 +17,7 @@ from upscale.images.pixels import Size
 
 _CONTROL = b"!\xf9\x04"
 _PLAIN_CONTROL = bytes(4)
+_HAS_PALETTE = 0x80
 _DISPOSALS = {2: Disposal.OP_BACKGROUND, 3: Disposal.OP_PREVIOUS, 4: Disposal.OP_PREVIOUS}
 
 
@@ -71,7 +72,9 @@ def gif_pieces(file: BinaryIO) -> Iterator[Piece]:
     for piece in stored_pieces(file):
         file.seek(piece.start)
         data = file.read(piece.stop - piece.start)
-        alone = [b"GIF89a", data[:4], screen, _CONTROL, piece.control, b"\0,", bytes(4), data, b";"]
+        # Given both palettes, Pillow takes the file's for a piece whose own is a grey ramp.
+        header = b"GIF89a" + data[:4] + (bytes(3) if data[4] & _HAS_PALETTE else screen)
+        alone = [header, _CONTROL, piece.control, b"\0,", bytes(4), data, b";"]
         image = Image.open(io.BytesIO(b"".join(alone)), formats=["GIF"])
         yield Piece(image.convert("RGBA"), piece.box, True, piece.disposal, image.info["duration"])
 
@@ -84,7 +87,7 @@ def _read_screen(file: BinaryIO) -> bytes:
 
 
 def _read_palette(file: BinaryIO, flags: int) -> bytes:
-    return _read(file, 3 << (flags & 7) + 1 if flags & 0x80 else 0)
+    return _read(file, 3 << (flags & 7) + 1 if flags & _HAS_PALETTE else 0)
 
 
 def _skip_data(file: BinaryIO) -> None:

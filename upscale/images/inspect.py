@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 from PIL.ExifTags import Base
 from PIL.IcoImagePlugin import IcoImageFile
 
@@ -38,7 +38,8 @@ _RAW = re.compile(
 _TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 _HEIF_BRANDS = {b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx"}
 _HEAD_BYTES = 1 << 16
-_MOST_XMP_BYTES = 1 << 24
+_MOST_TEXT_BYTES = 1 << 24
+_NO_LIMIT = 1e12  # megapixels
 _JPEG_END = b"\xff\xd9"
 _JPEG_QUALITY_50 = 3688  # the sum of libjpeg's luminance table
 
@@ -46,8 +47,9 @@ _JPEG_QUALITY_50 = 3688  # the sum of libjpeg's luminance table
 def inspect(path: Path, megapixels: float = DEFAULT_MEGAPIXELS) -> Description:
     """Errors give the cause and the way out, and leave naming the file to the caller."""
     # Pillow's own guard, at twice this, covers the formats that decode on opening.
-    Image.MAX_IMAGE_PIXELS = int(megapixels * 1e6)
-    if path.exists() and not path.is_file():
+    Image.MAX_IMAGE_PIXELS = int(min(megapixels, _NO_LIMIT) * 1e6)
+    PngImagePlugin.MAX_TEXT_CHUNK = _MOST_TEXT_BYTES
+    if os.path.exists(path) and not os.path.isfile(path):
         raise UpscaleError("not an ordinary file; pipe a stream into `upscale -`")
     with decoding(), path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
@@ -73,7 +75,7 @@ def inspect(path: Path, megapixels: float = DEFAULT_MEGAPIXELS) -> Description:
 
 def inspect_whole(path: Path) -> Description:
     """For a result of ours, of any size. It also finds a cut JPEG, whose header shows no cut."""
-    picture = inspect(path, megapixels=1e12)
+    picture = inspect(path, _NO_LIMIT)
     if picture.format is formats.JPEG:
         with path.open("rb") as file:
             file.seek(-len(_JPEG_END), os.SEEK_END)
@@ -167,6 +169,8 @@ def _describe_with_pillow(file: BinaryIO, head: bytes, megapixels: float) -> Des
             picture, chunks = replace(picture, lossy=not stores_rgb), (_code_points(head, info), [])
         case formats.GIF:
             pieces = stored_pieces(file)
+            for left, top, right, bottom in (piece.box for piece in pieces):
+                _check_size((right - left, bottom - top), megapixels)
             repeats = info.get("loop")  # after the first play; 0 is for ever
             plays = 0 if repeats == 0 else 1 + (repeats or 0)
             picture = replace(picture, frames=len(pieces), plays=plays)
@@ -191,10 +195,15 @@ def pnm_peak(image: Any) -> int:
 
 
 def _sort_png_chunks(chunks: list[Chunk], info: dict[Any, Any]) -> tuple[list[Chunk], list[Chunk]]:
-    """The colour chunks and the others to keep. EXIF and XMP go into `info`."""
+    """The colour chunks and the others to keep. EXIF and XMP go into `info`.
+
+    Texts leave `info`, where one named "dpi" would pass for the resolution.
+    """
     other = []
-    if profile := info.get("Raw profile type exif"):  # ImageMagick's older form
-        info["exif"] = bytes.fromhex("".join(profile.split()[2:]))
+    texts = {key: info.pop(key) for key in list(info) if isinstance(info[key], str)}
+    for name in ("exif", "xmp"):
+        if profile := texts.get(f"Raw profile type {name}"):  # ImageMagick's older form
+            info[name] = bytes.fromhex("".join(profile.split()[2:]))
     for tag, data in chunks:
         if tag == b"eXIf":
             info["exif"] = data
@@ -202,7 +211,7 @@ def _sort_png_chunks(chunks: list[Chunk], info: dict[Any, Any]) -> tuple[list[Ch
             fields = data.removeprefix(png.XMP_KEYWORD)
             text = fields[2:].split(b"\0", 2)[-1]
             info["xmp"] = (
-                zlib.decompressobj().decompress(text, _MOST_XMP_BYTES) if fields[0] else text
+                zlib.decompressobj().decompress(text, _MOST_TEXT_BYTES) if fields[0] else text
             )
         elif tag in png.TEXT_CHUNKS:
             # ImageMagick's copies of the EXIF data would bring the orientation back.

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from upscale.errors import UpscaleError
 from upscale.images import formats
@@ -79,10 +80,23 @@ def _decoded(file: BinaryIO, picture: Description) -> Iterator[Frame]:
         yield Frame(
             vips().Image.pngload_buffer(file.read(), fail_on="error", unlimited=True).numpy()
         )
+    elif kind is formats.JPEG:
+        yield Frame(_jpeg(file, page))
     else:
-        yield Frame(
-            _jpeg(file, page) if kind is formats.JPEG else from_pillow(open_with_pillow(file))
-        )
+        image = open_with_pillow(file)
+        pixels = from_pillow(image)
+        if kind is formats.PNG:
+            _check_png_rows(file, image)
+        yield Frame(pixels)
+
+
+def _check_png_rows(file: BinaryIO, image: Image.Image) -> None:
+    """Pillow leaves rows at zero where data stops early. Interlacing ends on either of the last."""
+    foot = np.asarray(image.crop((0, max(image.height - 2, 0), *image.size)))
+    if not all(row.any() for row in foot):
+        file.seek(0)
+        options = {"fail_on": "truncated", "unlimited": True, "access": "sequential"}
+        vips().Image.pngload_buffer(file.read(), **options).avg()
 
 
 def _jpeg(file: BinaryIO, page: Page) -> Pixels:
