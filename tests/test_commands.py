@@ -147,3 +147,10 @@ def test_onnx_runtime_gives_our_result_at_any_size(model, scale):
             ).max()
             < 1e-5
         )
+
+
+def test_output_is_utf8_whatever_the_code_page():
+    done = upscale(
+        save("猫.png", PHOTO), "--dry-run", env=os.environ | {"PYTHONIOENCODING": "cp1252"}
+    )
+    assert "猫.png → 猫_x4" in done.stdout

@@ -232,3 +232,14 @@ def test_patterns_work_where_no_shell_expands_them():
         save(name, PHOTO)
     assert [row["input"] for row in rows("a[?].png", "--dry-run")] == ["a[1].png", "a[2].png"]
     assert [row["input"] for row in rows("a[1].png", "--dry-run")] == ["a[1].png"]
+
+
+def test_an_entry_that_cannot_be_examined_fails_alone():
+    save("dir/a.png", PHOTO)
+    Path("dir/b.png").symlink_to("x" * 300)
+    assert [row["status"] for row in rows("dir", "-m", "nearest", status=1)] == ["done", "failed"]
+
+
+def test_an_empty_name_is_not_the_working_folder(photo):
+    assert "is empty" in error("", status=2)
+    assert "is empty" in error(photo, "--out", "", status=2)

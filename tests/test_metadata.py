@@ -8,7 +8,7 @@ import pytest
 import pyvips
 from PIL import Image, ImageCms, ImageOps, IptcImagePlugin, PngImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
-from support import PHOTO, difference, reduced, save, upscale
+from support import PHOTO, difference, reduced, rows, save, upscale
 
 EXACT = ("-m", "nearest", "-s", 2)
 HOLDERS = ["jpg", "png", "webp", "avif", "tif"]
@@ -193,3 +193,23 @@ def test_a_jpegs_caption_and_comment_are_kept():
 def test_a_profile_for_another_colour_space_is_ignored():
     upscale(save("grey.png", PHOTO[..., 0], icc_profile=profile("p3")), *EXACT, "-o", "b.bmp")
     assert np.array_equal(np.asarray(Image.open("b.bmp"))[::2, ::2], PHOTO[..., 0])
+
+
+def test_any_png_text_is_only_text_and_imagemagicks_xmp_is_kept():
+    xmp, texts = b"<x:xmpmeta><dc:rights>Ours</dc:rights></x:xmpmeta>", PngImagePlugin.PngInfo()
+    texts.add_text("dpi", "72.0")
+    texts.add_text("workflow", "step, " * 300_000, zip=True)
+    texts.add_text("Raw profile type xmp", f"\nxmp\n{len(xmp):8}\n{xmp.hex()}\n")
+    upscale(save("a.png", PHOTO, pnginfo=texts), *EXACT, "-o", "b.png")
+    assert all(kept in Path("b.png").read_bytes() for kept in (xmp, b"workflow", b"72.0"))
+
+
+@pytest.mark.parametrize("extension", HOLDERS)
+def test_resuming_with_strip_redoes_an_output_that_has_metadata(extension):
+    exif = Image.Exif()
+    exif[Base.Model] = "A camera"
+    job = save("a.jpg", PHOTO, exif=exif), *EXACT, "-o", f"b.{extension}", "--dpi", 300
+    upscale(*job)
+    statuses = [rows(*job, "--strip", "--resume")[0]["status"] for _ in range(2)]
+    assert statuses == ["done", "skipped"]
+    assert b"A camera" not in Path(f"b.{extension}").read_bytes()

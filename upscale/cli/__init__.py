@@ -124,5 +124,6 @@ def _prepare_process() -> None:
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for stream in ("stdout", "stderr"):  # print would send a closed one's lines to the other
         setattr(sys, stream, getattr(sys, stream) or open(os.devnull, "w"))  # noqa: SIM115
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
+    for text in (sys.stdout, sys.stderr):  # on Windows, a pipe's code page lacks most names
+        if isinstance(text, io.TextIOWrapper):
+            text.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)

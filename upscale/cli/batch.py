@@ -33,8 +33,8 @@ def _factor(text: str) -> float:
 
 
 def batch(
-    inputs: Annotated[
-        list[Path],
+    words: Annotated[
+        list[str],
         Argument(metavar="INPUT...", help="Pictures and folders, or - for standard input."),
     ],
     scale: Annotated[
@@ -188,9 +188,11 @@ def batch(
     from upscale.jobs.safety import check_outputs
     from upscale.sizing import Goal
 
+    if out == "":
+        raise UsageError("the name after --out is empty")
     if resume and overwrite:
         raise UsageError("give --resume or --overwrite, not both")
-    inputs = [match for path in inputs for match in _matches(path)]
+    inputs = [match for word in words for match in _matches(word)]
     if len(inputs) == 2 and out is None and inputs[0].is_file() and not os.path.lexists(inputs[1]):
         raise UsageError(f"{inputs[1]}: no such input; to name the result, put --out before it")
     from_stream = Path(_STREAM) in inputs
@@ -223,7 +225,7 @@ def batch(
         if spool and to_stream:
             destination = Destination(file=spool / "stdout")
         plan = make_plan(inputs, destination, request, recursive)
-        check_outputs(plan.jobs, overwrite, resume)
+        check_outputs(plan.jobs, overwrite, resume, strip)
         runner = Runner(
             request,
             plan.jobs,
@@ -243,11 +245,12 @@ def batch(
             sys.stdout.buffer.flush()
 
 
-def _matches(path: Path) -> list[Path]:
+def _matches(word: str) -> list[Path]:
     """Windows' shells leave * and ? to the program. A file of that very name comes first."""
-    if os.path.lexists(path):
-        return [path]
-    return sorted(map(Path, glob.glob(str(path).replace("[", "[[]")))) or [path]
+    if not word:  # as from an unset variable; as a path, it would be the working folder
+        raise UsageError("an input's name is empty")
+    found = [] if os.path.lexists(word) else glob.glob(word.replace("[", "[[]"))
+    return sorted(map(Path, found or [word]))
 
 
 def _check_streams(inputs: list[Path], from_stream: bool, to_stream: bool, as_json: bool) -> None:

@@ -50,7 +50,7 @@ def compare(
     from upscale.upscaler import Upscaler
     from upscale.weights.models import manifest_of
 
-    out = out or picture.with_name(f"{picture.stem}_x{scale}_compare.png")
+    out = out or picture.parent / f"{picture.stem}_x{scale}_compare.png"
     kind = format_named(out.suffix)
     names = dict.fromkeys(["bicubic", *(models or manifest_of(hub).models)])
     upscalers = [Upscaler(name, scale, device="cpu", threads=threads, hub=hub) for name in names]

@@ -21,7 +21,7 @@ def pictures_in(
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             passed_over["hidden"] += 1
-        elif not path.is_dir():
+        elif not os.path.isdir(path):  # which never raises, so a bad entry fails alone
             if path.suffix.lower() in PICTURE_EXTENSIONS:
                 yield path
             elif path.suffix.lower() in _RAW_EXTENSIONS:

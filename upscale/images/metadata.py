@@ -72,6 +72,13 @@ class Metadata:
     def stripped(self) -> Self:
         return type(self)(self.icc, self.colour_chunks)
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether it states nothing but colour and resolution."""
+        resolution = {Base.XResolution, Base.YResolution, Base.ResolutionUnit}
+        tags = Exif.parse(self.exif).tags.keys() - resolution
+        return not (tags or self.xmp or self.other_chunks or self.iptc or self.comment)
+
     def with_dpi(self, dpi: Dpi, in_exif: bool) -> Self:
         """Set it in every place that states it, so that no two disagree."""
         exif = Exif.parse(self.exif)

@@ -98,7 +98,7 @@ def _find(
     passed_over: Counter[str],
 ) -> Iterator[tuple[Path, Path | None]]:
     """Each picture and its output's folder; None where the output goes beside it."""
-    roots = {path: destination.folder or _sibling(path, label) for path in inputs if path.is_dir()}
+    roots = {p: destination.folder or _sibling(p, label) for p in inputs if os.path.isdir(p)}
     outputs = {os.path.realpath(root) for root in roots.values()}
     for path in inputs:
         if path in roots:

@@ -10,7 +10,7 @@ from upscale.images.inspect import inspect_whole
 from upscale.jobs.plan import Job, real_place
 
 
-def check_outputs(jobs: list[Job], overwrite: bool, resume: bool) -> None:
+def check_outputs(jobs: list[Job], overwrite: bool, resume: bool, strip: bool) -> None:
     """Refuse a harmful run, and mark the jobs that may replace a file or are done already."""
     inputs = {_identity(job.source): job.source for job in jobs}
     claimed: dict[Path, Job] = {}
@@ -30,7 +30,7 @@ def check_outputs(jobs: list[Job], overwrite: bool, resume: bool) -> None:
         job.replace = overwrite or resume
         if os.path.lexists(output):
             existing.append(output)
-            if resume and output not in doubtful and _is_done(job, output):
+            if resume and output not in doubtful and _is_done(job, output, strip):
                 job.status = "skipped"
     if existing and not (overwrite or resume):
         others = f", as do {len(existing) - 1} more outputs" if len(existing) > 1 else ""
@@ -72,10 +72,12 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _is_done(job: Job, output: Path) -> bool:
+def _is_done(job: Job, output: Path, strip: bool) -> bool:
     try:
         picture = inspect_whole(output)
     except UpscaleError:
+        return False
+    if strip and not all(page.metadata.is_bare for page in picture.pages):
         return False
     right_size = picture.pages[0].size == job.new_size
     return right_size and output.stat().st_mtime_ns >= job.source.stat().st_mtime_ns

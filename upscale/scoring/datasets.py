@@ -7,6 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -75,20 +76,20 @@ class Dataset:
 
 
 def find_dataset(word: str) -> Dataset:
-    """A name is looked for under UPSCALE_DATASETS, then in the cache, then on the hub."""
+    """A name is looked for under UPSCALE_DATASETS, in the working folder, then on the hub."""
     name = _SPELLINGS.get(word.lower())
     root = os.environ.get("UPSCALE_DATASETS")
     if not name and Path(word).is_dir():
         return Dataset(Path(word).resolve().name, Path(word))
-    for spelling in [s for s, meant in _SPELLINGS.items() if meant == name] or [word]:
-        if root and (folder := _child(Path(root).expanduser(), spelling)):
+    spellings = [s for s, meant in _SPELLINGS.items() if meant == name] or [word]
+    places = [Path(root).expanduser()] if root else []
+    for place, spelling in product([*places, Path()] if name else places, spellings):
+        if folder := _child(place, spelling):
             return Dataset(name or folder.name, folder, standard=bool(name))
     if not name:
         raise UsageError(
             f"'{word}' is neither a folder nor a data set; {suggestion(word, ARCHIVES)}"
         )
-    if Path(word).is_dir():
-        return Dataset(name, Path(word), standard=True)
     supply = f"put its pictures in $UPSCALE_DATASETS/{name}/HR, or give --dataset their folder"
     if not (archive := ARCHIVES[name]):
         raise UpscaleError(f"{name} is given out on application only; {supply}")
