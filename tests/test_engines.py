@@ -28,12 +28,13 @@ from upscale.engines.base import TileTooLargeError
 from upscale.engines.cpu import jit
 from upscale.engines.cpu.engine import CpuEngine
 from upscale.engines.cpu.kernels import ProductKernel
+from upscale.engines.cpu.lowering import Product, lower
 from upscale.engines.cpu.target import Target, host_target
 from upscale.engines.cpu.tied_kernel import TiedKernel
 from upscale.engines.torch_engine import TorchEngine, gpu_devices
 from upscale.networks import SCFFN, SCNet
 from upscale.networks.scnet import SHIFTS
-from upscale.networks.symmetry import free_orbits, is_tied, tied_convolutions
+from upscale.networks.symmetry import is_tied
 from upscale.resources import usable_cores, usable_memory
 from upscale.tiling import Tiler
 from upscale.weights.checkpoint import read_checkpoint
@@ -46,6 +47,7 @@ ENGINES = {
 }
 VARIANTS = [
     *(SCFFN(scale) for scale in (2, 3, 4)),
+    SCFFN(3, "direct"),
     *(SCNet(2, 16, 2, shift=shift) for shift in SHIFTS),
     *(
         SCNet(scale, 24, 3, head)
@@ -100,7 +102,8 @@ def test_the_bundled_weights_take_the_tied_kernel():
     for entry in own_manifest().checkpoints:
         network, weights = entry.architecture.network, read_checkpoint(locate(entry)).weights
         assert is_tied(network, weights), entry.file
-        assert len(tied_convolutions(network, weights)) == len(free_orbits(network)) > 30
+        products = [step for step in lower(network, weights) if isinstance(step, Product)]
+        assert sum(bool(step.orbits) for step in products) > 30, entry.file
 
 
 def test_one_untied_number_is_not_lost():
@@ -138,12 +141,17 @@ def test_tiles_give_the_same_pixels_as_one_piece(engine, architecture, feature_b
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_threads_change_nothing_and_tiles_at_most_one_level(model, precision):
     picture = SAMPLE[:150, :40]
-    one = Upscaler(model, 2, precision=precision, threads=1)(picture)
+    one = Upscaler(model, 2, device="cpu", precision=precision, threads=1)(picture)
     for threads in (2, 7):
         assert np.array_equal(
-            Upscaler(model, 2, precision=precision, threads=threads)(picture), one
+            Upscaler(model, 2, device="cpu", precision=precision, threads=threads)(picture), one
         )
-    assert difference(Upscaler(model, 2, precision=precision, tile=38)(picture), one).max() <= 1
+    assert (
+        difference(
+            Upscaler(model, 2, device="cpu", precision=precision, tile=38)(picture), one
+        ).max()
+        <= 1
+    )
 
 
 @each_kind_of_weights
@@ -191,7 +199,9 @@ def test_the_bf16_instruction_matches_its_emulation(make):
 
 def test_bf16_shows_no_banding_on_a_gradient():
     ramp = np.tile(np.arange(256, dtype=np.uint8), (12, 1))
-    exact, fast = (Upscaler("scnet-t", precision=precision)(ramp) for precision in ("fp32", "bf16"))
+    exact, fast = (
+        Upscaler(device="cpu", precision=precision)(ramp) for precision in ("fp32", "bf16")
+    )
     assert difference(fast, exact).max() <= 1
     assert len(np.unique(fast[24])) >= 254
     assert np.abs(np.diff(fast[24].astype(int))).max() <= 2
@@ -213,12 +223,22 @@ def test_the_torch_engine_matches_the_cpu_engine(device, model, precision, level
     engine = TorchEngine(
         checkpoint.weights, gpu_devices()[0] if device == "gpu" else "cpu", precision
     )
-    for picture in (PHOTO[:12, :16], PHOTO[:12, :16, :1]):
-        result = run(checkpoint.architecture, checkpoint.weights, engine, picture, np.uint8)
+    for picture, tile in ((PHOTO[:12, :6], 6), (PHOTO[:12, :16, :1], None)):  # two bands, and one
+        result = run(
+            checkpoint.architecture, checkpoint.weights, engine, picture, np.uint8, tile=tile
+        )
         assert (
             difference(result, Upscaler(model, 2, device="cpu", precision="fp32")(picture)).max()
             <= levels
         )
+
+
+def test_a_picture_that_fits_a_device_whole_still_has_bands_to_overlap():
+    architecture, picture = SCNet(2, 16, 2), noise(120, 9)
+    weights = weights_of(architecture)
+    tiler = Tiler(architecture.network, weights, ENGINES["torch"](weights))
+    assert len(bands := list(tiler.bands(picture, np.float32))) == 3
+    assert difference(np.concatenate(bands), reference(architecture, weights, picture)).max() < 1e-5
 
 
 def test_a_tile_that_does_not_fit_is_split_until_it_does(monkeypatch):

@@ -14,7 +14,7 @@ from upscale.images import resample
 from upscale.sizing import chain_for
 from upscale.weights.models import find_model
 
-X2 = Upscaler("scnet-t", 2, precision="fp32")
+X2 = Upscaler("scnet-t", 2, device="cpu", precision="fp32")
 FLOATS = PHOTO / np.float32(255)
 
 
@@ -158,7 +158,11 @@ def test_nearest_repeats_pixels():
     assert np.array_equal(Upscaler("nearest", 3)(PHOTO), PHOTO.repeat(3, 0).repeat(3, 1))
 
 
-@pytest.mark.parametrize("model", ["scnet-t", "scffn"])
+@pytest.mark.parametrize(
+    "model",
+    ["scnet-t", "scffn", GOLDEN / "pixelshuffle-x2.pth"],
+    ids=["scnet-t", "scffn", "untied"],
+)
 def test_the_ensemble_is_the_mean_of_eight_flips_and_turns(model):
     picture, plain = FLOATS[:14, :20] / 2 + 0.25, Upscaler(model, 2)
     views = [(flip, turns) for flip in (1, -1) for turns in range(4)]

@@ -1,5 +1,6 @@
 """Cuts a picture into tiles whose results join exactly, for every engine."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +63,8 @@ class Tiler:
         value_bytes = 8 if ensemble else np.dtype(dtype).itemsize
         fitting = _BAND_BYTES // (width * scale**2 * channels * value_bytes)
         tall = min(self._tile_shape(self.network)[0], max(fitting, _SMALLEST_TILE))
+        if ahead := self._engine.bands_ahead:  # a single band would leave nothing to overlap
+            tall = min(tall, max(math.ceil(height / (ahead + 1)), 8 * self.network.reach))
 
         def band(rows: tuple[int, int]) -> Pixels:
             area = Box(rows[0], 0, rows[1], width)
@@ -69,8 +72,8 @@ class Tiler:
             fill(area, pixels)
             return pixels
 
-        cuts, ahead = _cuts(0, height, tall), self._engine.bands_ahead
-        yield from _made_ahead(band, cuts, ahead) if ahead else map(band, cuts)
+        cuts = _cuts(0, height, tall)
+        yield from _made_ahead(band, cuts, ahead) if ahead and cuts[1:] else map(band, cuts)
 
     def _start(self, picture: Pixels, advance: Advance, feature_bytes: int) -> Fill:
         """Find the gates' gains. The function that comes back computes any part of the result."""

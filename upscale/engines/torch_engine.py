@@ -55,8 +55,9 @@ def require_device(name: str) -> None:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """Only CUDA has a class for this; the other devices say it in words."""
-    return bool(re.search("out of memory|can't allocate memory|not enough memory", str(error)))
+    """Only CUDA's allocator has a class for this; the rest say it in words."""
+    words = "out of memory|can't allocate memory|not enough memory|Invalid buffer size"
+    return bool(re.search(f"{words}|STATUS_.*ALLOC(ATION)?_FAILED", str(error)))
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from upscale.jobs.request import Request
 from upscale.resources import thread_count
 from upscale.upscaler import Upscaler
 
-# Outputs up to this size run side by side, a thread each, so that no core waits for an encoder.
+# Outputs up to this size run side by side, a thread each, so that nothing waits for an encoder.
 _SMALL_PIXELS = 4_000_000
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -49,7 +49,7 @@ class Runner:
         self._upscaler = cache(
             lambda name, threads: Upscaler(models[name], device=device, threads=threads, **options)
         )
-        self._on_cpu = self._upscaler(request.model.name, self._threads).device == "cpu"
+        self._upscaler(request.model.name, self._threads)  # so that a dry run checks the options
         self._stopped = threading.Event()
 
     def run(self, advance: Callable[[Job, float], None]) -> Generator[Job]:
@@ -57,7 +57,7 @@ class Runner:
         jobs = self._jobs
         for folder in {job.output.parent for job in jobs if job.output}:
             remove_abandoned(folder)
-        for small, group in groupby(jobs, lambda job: self._on_cpu and job.pixels <= _SMALL_PIXELS):
+        for small, group in groupby(jobs, lambda job: job.pixels <= _SMALL_PIXELS):
             members = list(group)
             if small and sum(job.status == "planned" for job in members) >= 4 * self._threads:
                 with ThreadPoolExecutor(self._threads) as pool:
