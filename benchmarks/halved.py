@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 
 from upscale.engines.onnx_export import Graph
-from upscale.networks.operations import Conv, Tap
+from upscale.networks.operations import Tap
 from upscale.networks.symmetry import free_orbits
 
 
 def halved_onnx(network, weights):
-    first, *convs = (node for node in network.nodes if isinstance(node, Conv))
+    first, *convs = network.convs
     body = [conv for conv in convs if conv.name.startswith("body.")]
     orbits = free_orbits(network)[body[0]].rows
     near, far = np.sort(orbits[:, :2].ravel()), np.empty(first.channels, int)

@@ -9,11 +9,11 @@ import argparse
 import json
 import math
 import multiprocessing
+import os
 import time
 import zlib
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,9 +28,10 @@ from upscale.scoring.score import model_method, score
 from upscale.training.growth import block_weights, stays_tied, with_twin
 from upscale.training.loop import Run, train
 from upscale.training.pairs import TilePool
-from upscale.training.pictures import Pictures, split
+from upscale.training.pictures import split
 from upscale.training.recipe import Recipe
 from upscale.training.state import read_state, state_path
+from upscale.training.validation import Validation
 from upscale.upscaler import Upscaler
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
 from upscale.weights.manifest import BUNDLED, FILE_NAME, SCORED_ON, Entry, entry_for, read_manifest
@@ -50,6 +51,10 @@ class Stage(NamedTuple):
     share: float  # of the time
     rate: float
     scales: tuple[int, ...] = SCALES
+
+    @property
+    def photo(self) -> bool:
+        return self.model == "scnet-photo"
 
     def checkpoint(self, scale: int) -> str:
         return f"{self.model}-x{scale}"
@@ -135,9 +140,11 @@ def main() -> None:
         if not is_finished(stage, args):
             print(f"{stage.name} is not finished; run this again to go on")
         elif datasets and stage.model in SHIPPED:
-            names = [stage.checkpoint(scale) for scale in stage.scales]
-            for name in names if is_better(names, args) else ():
-                bundle(stage.model, name, datasets, args)
+            if not is_better(stage, args):
+                print(f"{stage.name} is no better than the bundled one, which stays")
+                continue
+            for scale in stage.scales:
+                bundle(stage.model, stage.checkpoint(scale), datasets, args)
 
 
 def is_finished(stage: Stage, args: argparse.Namespace) -> bool:
@@ -157,12 +164,6 @@ def bundled(name: str) -> Entry | None:
     return next(
         (e for e in read_manifest(MANIFEST).checkpoints if e.file == f"{name}.safetensors"), None
     )
-
-
-@cache
-def load_pictures(tiles: Path, validation: Path, device: str) -> tuple[TilePool, Pictures]:
-    training, held_out = split(tiles, validation, print)
-    return TilePool(training, torch.device(device)), held_out
 
 
 def start_of(
@@ -186,26 +187,29 @@ def start_of(
 
 def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Namespace) -> None:
     device, threads = resolve_device(args.device), max(usable_cores() // args.workers, 1)
-    pictures = load_pictures(args.tiles, args.validation, device)
+    outs = [weights_path(args, stage.checkpoint(scale)) for scale in stage.scales]
+    states = [read_state(state_path(out)) if state_path(out).exists() else None for out in outs]
+    training, held_out = split(args.tiles, args.validation, print)
+    pool = TilePool(training, torch.device(device), states[0].progress.steps if states[0] else 0)
     runs, histories = [], []
-    for scale in stage.scales:
+    for scale, out, state in zip(stage.scales, outs, states, strict=True):
         start, history = start_of(stage, scale, args)
-        out = weights_path(args, stage.checkpoint(scale))
         architecture = replace(NETWORKS[stage.model], scale=scale)
         recipe = replace(
             Recipe.suited_to(device, from_scratch=not start),
             rate=args.rate or stage.rate,
             seconds=seconds / len(stage.scales),
-            photo=stage.model == "scnet-photo",
-            tied=not start or stays_tied(start, architecture),
+            photo=stage.photo,
+            tied=stays_tied(start, architecture),
             seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run
         )
-        state = read_state(state_path(out)) if state_path(out).exists() else None
         recipe = replace(recipe, tied=state.recipe.tied) if state else recipe
-        runs.append(Run(architecture, recipe, *pictures, out, state or start, threads, checks=2))
+        runs.append(
+            Run(architecture, recipe, pool, held_out, out, state or start, threads, checks=2)
+        )
         runs[-1].share_with(runs[0], block_weights(architecture.network))
         histories.append(history)
-    if train(runs, lambda progress: None, deadline - time.time()):
+    if train(runs, stop_if_orphaned, deadline - time.time()):
         summary = (
             f"{stage.model} at {', '.join(f'x{scale}' for scale in stage.scales)}: "
             f"{seconds:.0f} s on {device}, {sum(run.progress.steps for run in runs)} steps of "
@@ -220,19 +224,36 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
         print(f"{summary}: {scores} dB", flush=True)
 
 
+def stop_if_orphaned(progress: object) -> None:
+    """A worker outlives a killed script, and would share its files with the next run."""
+    if not multiprocessing.parent_process().is_alive():
+        os._exit(1)
+
+
 def record_of(args: argparse.Namespace, name: str) -> dict[str, Any]:
     return json.loads(record_path(args, name).read_bytes())
 
 
-def is_better(names: list[str], args: argparse.Namespace) -> bool:
+def is_better(stage: Stage, args: argparse.Namespace) -> bool:
     """The validation tiles decide, for all the scales together, since those share their blocks."""
-    old = [entry.training["validation_psnr"] if (entry := bundled(name)) else 0 for name in names]
-    return sum(record_of(args, name)["validation_psnr"] for name in names) > sum(old)
+    device = torch.device(resolve_device(args.device))
+    held_out, gain = split(args.tiles, args.validation, print)[1], 0.0
+    for scale in stage.scales:
+        if not (entry := bundled(stage.checkpoint(scale))):
+            return True
+        # The manifest's score may be from other pictures.
+        old = read_checkpoint(BUNDLED / entry.file)
+        weights = {name: torch.tensor(array, device=device) for name, array in old.weights.items()}
+        before = Validation(held_out, scale, stage.photo).psnr(
+            old.architecture.network, weights, device
+        )
+        gain += record_of(args, stage.checkpoint(scale))["validation_psnr"] - before
+    return gain > 0
 
 
 def bundle(model: str, name: str, datasets: list[Dataset], args: argparse.Namespace) -> None:
     path, training, old = weights_path(args, name), record_of(args, name), bundled(name)
-    method = model_method(Upscaler(path, precision="fp32"))
+    method = model_method(Upscaler(path, device=args.device, precision="fp32"))
     rows = {dataset.name: score(dataset, [method])[0] for dataset in datasets}
     scores = {
         name: {"psnr": round(row.psnr, 3), "ssim": round(row.ssim, 4)} for name, row in rows.items()

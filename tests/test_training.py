@@ -229,6 +229,12 @@ def test_a_large_folder_flows_through_a_bounded_pool(pictures):
     assert (len(pool.tiles), torch.equal(pool.tiles, before)) == (3, False)
 
 
+def test_a_resumed_run_sees_other_pictures_only_if_they_do_not_all_fit(pictures):
+    for most_tiles, same in ((3, False), (100, True)):
+        pools = [pool_of(pictures, steps_done=n, most_tiles=most_tiles).tiles for n in (0, 7)]
+        assert torch.equal(*pools) == same
+
+
 def test_the_family_script_pauses_goes_on_and_shares_the_blocks(pictures):
     save("held/a.png", SAMPLE[::-1])
     script = [sys.executable, ROOT / "scripts/train_family.py", pictures, "held", "--no-bundle"]

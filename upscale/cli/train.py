@@ -205,7 +205,7 @@ def train(
         recipe = replace(
             Recipe.suited_to(device, from_scratch=not start),
             seconds=60 * _DEFAULT_MINUTES,
-            tied=not start or stays_tied(start, architecture),
+            tied=stays_tied(start, architecture),
         )
     if untied:
         recipe = replace(recipe, tied=False)
@@ -218,7 +218,8 @@ def train(
     training, held_out = split(folder, validation, report_warning)
     remark(f"Training on {len(training)} pictures on {device}; {len(held_out)} held out")
     try:
-        pool = TilePool(training, torch.device(device))
+        steps_done = start.progress.steps if isinstance(start, State) else 0
+        pool = TilePool(training, torch.device(device), steps_done)
         _follow(Run(architecture, recipe, pool, held_out, out, start, threads))
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, MemoryError) or is_out_of_memory(error):

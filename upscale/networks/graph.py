@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import ClassVar, TypeVar
 
 from upscale.errors import UsageError
-from upscale.networks.operations import STAGES, Gate, Image, Node, enlarge, image
+from upscale.networks.operations import STAGES, Conv, Gate, Image, Node, enlarge, image
 
 T = TypeVar("T")
 
@@ -61,6 +61,10 @@ class Network:
     @cached_property
     def readers(self) -> Counter[Node]:
         return Counter(source for node in self.nodes for source in node.sources)
+
+    @cached_property
+    def convs(self) -> list[Conv]:
+        return [node for node in self.nodes if isinstance(node, Conv)]
 
     @cached_property
     def gates(self) -> list[Gate]:

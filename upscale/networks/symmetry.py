@@ -39,8 +39,7 @@ def tied_convolutions(network: Network, weights: Weights) -> dict[Conv, Orbits]:
 def free_orbits(network: Network) -> dict[Conv, Orbits]:
     """For each convolution that has no row or column which a half turn leaves in its place."""
     channels = _channel_moves(network, QUARTER_TURN)
-    convs = (node for node in network.nodes if isinstance(node, Conv))
-    found = {c: _orbits(channels[c], channels[c.sources[0]], c.size) for c in convs}
+    found = {c: _orbits(channels[c], channels[c.sources[0]], c.size) for c in network.convs}
     return {conv: orbits for conv, orbits in found.items() if orbits}
 
 
@@ -85,8 +84,7 @@ def _places(shape: tuple[int, ...], rows: _Order, inputs: _Order, move: Move) ->
 
 def _channel_moves(network: Network, move: Move) -> dict[Node, _Order]:
     """Where each map's channels go. A shift's groups must follow their steps; the rest is free."""
-    shifts = (n for n in network.nodes if isinstance(n, Conv) and n.size == 1 and n.radius)
-    shift = next(shifts, None)
+    shift = next((conv for conv in network.convs if conv.size == 1 and conv.radius), None)
     steps = [tap[:2] for tap in shift.taps] if shift else [(0, 1), (1, 0), (0, -1), (-1, 0)]
     groups = _landings(np.array(steps), move)
 

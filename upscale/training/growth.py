@@ -16,13 +16,13 @@ from upscale.weights.checkpoint import Checkpoint
 
 def uncentred_layers(network: Network) -> list[str]:
     """Layers that read the raw picture. Their bias also stands for centring it."""
-    return [conv.name for conv in _convs(network) if isinstance(conv.sources[0], Image)]
+    return [conv.name for conv in network.convs if isinstance(conv.sources[0], Image)]
 
 
 def block_weights(network: Network) -> list[str]:
     """The hidden weights before the head, which every scale of a network has alike."""
     last_join = [node for node in network.nodes if isinstance(node, Add) and node.scale == 1][-1]
-    return [f"{conv.name}.weight" for conv in _convs(Network(last_join))[1:]]
+    return [f"{conv.name}.weight" for conv in Network(last_join).convs[1:]]
 
 
 def fresh_weights(network: Network, seed: int) -> Weights:
@@ -30,7 +30,7 @@ def fresh_weights(network: Network, seed: int) -> Weights:
     random = np.random.default_rng(seed)
     weights = {name: np.zeros(shape, np.float32) for name, shape in network.shapes.items()}
     factors = _shuffle_factors(network)
-    for conv in _convs(network):
+    for conv in network.convs:
         weight, copies = weights[f"{conv.name}.weight"], factors.get(conv.name, 1) ** 2
         deviation = conv.start * math.sqrt(2 / weight[0].size)
         distinct = random.normal(0, deviation, (len(weight) // copies, *weight.shape[1:]))
@@ -61,7 +61,7 @@ def carried_over(start: Checkpoint, target: Architecture, seed: int) -> Weights:
         _shuffle_factors(network),
     )
     # Under a new head the old last layer would only add noise, so it starts afresh.
-    last = _convs(network)[-1].name
+    last = network.convs[-1].name
     for name, old in start.weights.items():
         layer = name.rpartition(".")[0]
         if name in weights and layer != last:
@@ -72,8 +72,10 @@ def carried_over(start: Checkpoint, target: Architecture, seed: int) -> Weights:
     return weights
 
 
-def stays_tied(start: Checkpoint, target: Architecture) -> bool:
+def stays_tied(start: Checkpoint | None, target: Architecture) -> bool:
     """Whether what carries over is tied. Another shift ties other channels together."""
+    if not start:
+        return True
     same_shift = getattr(start.architecture, "shift", None) == getattr(target, "shift", None)
     return same_shift and is_tied(start.architecture.network, start.weights)
 
@@ -115,7 +117,7 @@ def with_twin(start: Checkpoint) -> Checkpoint:
     """An SCNet twice as wide: the mean of `start` and of itself on the transposed picture."""
     source = start.architecture
     assert isinstance(source, SCNet)
-    wide, last = replace(source, channels=2 * source.channels), _convs(source.network)[-1].name
+    wide, last = replace(source, channels=2 * source.channels), source.network.convs[-1].name
     halves = np.arange(wide.channels).reshape(len(SHIFTS[source.shift]), 2, -1).swapaxes(0, 1)
     weights = {name: np.zeros(shape, np.float32) for name, shape in wide.network.shapes.items()}
     for name, moved in moved_places(source.network, TRANSPOSITION).items():
@@ -141,10 +143,6 @@ def _resampled(tensor: NDArray[np.float32], old: int, new: int) -> NDArray[np.fl
     grid = tensor.reshape(-1, old, old, tensor[0].size)
     resampled: NDArray[np.float32] = np.einsum("cijk,iy,jx->cyxk", grid, blend, blend)
     return resampled.reshape(-1, *tensor.shape[1:])
-
-
-def _convs(network: Network) -> list[Conv]:
-    return [node for node in network.nodes if isinstance(node, Conv)]
 
 
 def _shuffle_factors(network: Network) -> dict[str, int]:

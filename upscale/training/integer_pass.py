@@ -25,9 +25,7 @@ class IntegerPass:
     def __init__(self, network: Network, size: torch.Size, tied: bool, target: Target) -> None:
         self._network = network
         # A convolution does the work of the addition or pixel shuffle that alone reads it.
-        self._convs: dict[Node, Conv] = {
-            node: node for node in network.nodes if isinstance(node, Conv)
-        }
+        self._convs: dict[Node, Conv] = {conv: conv for conv in network.convs}
         for node in network.nodes:
             joins = isinstance(node, Add) or node.shuffle_factor > 1
             only_here = [s for s in node.sources if isinstance(s, Conv) and network.readers[s] == 1]

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from upscale.networks import Network
-from upscale.networks.operations import Conv
 
 _MOMENTUM = 0.95
 _WEIGHT_DECAY = 0.02
@@ -19,8 +18,7 @@ class Optimiser:
 
     def __init__(self, network: Network, weights: dict[str, Tensor]) -> None:
         self.weights = weights
-        convs = [node for node in network.nodes if isinstance(node, Conv)]
-        hidden = [f"{conv.name}.weight" for conv in convs[1:-1]]
+        hidden = [f"{conv.name}.weight" for conv in network.convs[1:-1]]
         self.by_shape: dict[torch.Size, list[str]] = defaultdict(list)
         for name in hidden:
             self.by_shape[weights[name].shape].append(name)

@@ -25,21 +25,30 @@ class TilePool:
     """Tiles on the training device. A folder that does not fit flows through as training runs."""
 
     def __init__(
-        self, pictures: Pictures, device: torch.device, most_tiles: int = _POOL_TILES
+        self,
+        pictures: Pictures,
+        device: torch.device,
+        steps_done: int = 0,
+        most_tiles: int = _POOL_TILES,
     ) -> None:
-        self._random = np.random.default_rng(0)
-        self._whole = True
         capacity = min(most_tiles, len(pictures) * _TILES_PER_PICTURE)
-        self.tiles = torch.empty((capacity, TILE, TILE, 3), dtype=torch.uint8, device=device)
+        room = torch.empty((capacity, TILE, TILE, 3), dtype=torch.uint8, device=device)
+        self._fill(room, pictures, 0)
+        if steps_done and not self._whole:  # or each resumed run would see the same few pictures
+            pictures.shuffle(steps_done)
+            self._fill(room, pictures, steps_done)
+
+    def _fill(self, room: Tensor, pictures: Pictures, seed: int) -> None:
+        self._random, self._whole = np.random.default_rng(seed), True
         count, first_round = 0, iter(pictures)
         for picture in first_round:
             tiles = self._tiles_of(picture)
-            self.tiles[count : count + len(tiles)] = tiles[: capacity - count]
+            room[count : count + len(tiles)] = tiles[: len(room) - count]
             count += len(tiles)
-            if count > capacity:
+            if count > len(room):
                 self._whole = False
                 break
-        self.tiles = self.tiles[:count]
+        self.tiles = room[:count]
         self._coming = itertools.chain(
             first_round, itertools.chain.from_iterable(itertools.repeat(pictures))
         )

@@ -1,5 +1,6 @@
 """A folder of pictures to train on."""
 
+import random
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -24,6 +25,9 @@ class Pictures:
 
     def __len__(self) -> int:
         return len(self._paths)
+
+    def shuffle(self, seed: int) -> None:
+        random.Random(seed).shuffle(self._paths)
 
     def __iter__(self) -> Iterator[NDArray[np.uint8]]:
         """Each as RGB, mirrored out to a whole tile if it is smaller."""
