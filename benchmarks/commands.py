@@ -206,6 +206,20 @@ def other_paths():
     }
     for name, args in cases.items():
         yield f"640×360 {name}", f"{job(*args, turns=2):.2f} s"
+    os.mkdir("truths")
+    for index in range(100):
+        saved(f"truths/{index}.png", picture(480, 320, index))
+    seconds = command("score", "-d", "truths", "--device", "cpu", turns=2)
+    yield "`score` on 100 pictures of 480×320, with bicubic", f"{seconds:.1f} s"
+
+
+def large_pictures():
+    """The engine alone, on sizes at which the other runtimes run out of memory."""
+    pixels = picture(1920, 1080)
+    for model in PRESETS:
+        upscaler = Upscaler(model, device="cpu")
+        seconds = best(lambda upscaler=upscaler: upscaler(pixels), 1)
+        yield f"`Upscaler` on 1920×1080, {model}", f"{seconds:.1f} s"
 
 
 def memory():
@@ -228,7 +242,17 @@ def memory():
 
 SECTIONS = {
     s.__name__: s
-    for s in (start_up, threads, overlap, plain_script, files, folder, other_paths, memory)
+    for s in (
+        start_up,
+        threads,
+        overlap,
+        plain_script,
+        files,
+        folder,
+        other_paths,
+        large_pictures,
+        memory,
+    )
 }
 
 if __name__ == "__main__":

@@ -12,13 +12,12 @@ from upscale.engines.cpu.emit import FLOAT, Code, Variable
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.kernels import multiply_add
 
-ROUNDS = 50_000_000
-
 
 @dataclass(frozen=True)
 class PeakLoop:
     sums: int
     bf16: bool
+    rounds: int = 50_000_000
 
     def emit(self, target):
         code = Code(1)
@@ -29,7 +28,7 @@ class PeakLoop:
         )
         a, b, *sums = ((memory + i * size).load(vector) for i in range(self.sums + 2))
         sums = [Variable(total) for total in sums]
-        with code.count(0, ROUNDS):
+        with code.count(0, self.rounds):
             for total in sums:
                 total.value = multiply_add(target, self.bf16, a, b, total.value)
         for i, total in enumerate(sums):
@@ -47,4 +46,4 @@ def peak_gflops(target, threads, precision):
             started = time.perf_counter()
             list(pool.map(run, [own.ctypes.data for own in memory]))
             times.append(time.perf_counter() - started)
-    return threads * ROUNDS * loop.sums * target.lanes * 2 * (1 + loop.bf16) / min(times) / 1e9
+    return threads * loop.rounds * loop.sums * target.lanes * 2 * (1 + loop.bf16) / min(times) / 1e9

@@ -1,0 +1,63 @@
+"""What 16-bit arithmetic costs each bundled checkpoint in PSNR, on each benchmark set.
+
+python benchmarks/precision.py bf16
+python benchmarks/precision.py fp16 --device cuda
+"""
+
+import argparse
+
+import numpy as np
+
+from upscale.engines.cpu.engine import CpuEngine
+from upscale.resources import usable_cores
+from upscale.scoring.datasets import find_dataset
+from upscale.scoring.score import Method, score
+from upscale.tiling import Tiler
+from upscale.weights.checkpoint import read_checkpoint
+from upscale.weights.manifest import SCORED_ON, own_manifest
+from upscale.weights.models import locate
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("precision", choices=["bf16", "fp16"])
+    parser.add_argument("--device", help="run torch there, in place of the CPU engine")
+    parser.add_argument("--datasets", nargs="+", choices=SCORED_ON, default=SCORED_ON)
+    parser.add_argument("--models", nargs="+", default=own_manifest().models)
+    args = parser.parse_args()
+    if args.precision == "fp16" and not args.device:
+        parser.error("the CPU engine has no fp16; give --device")
+    return args
+
+
+def method_for(entry, args):
+    weights = read_checkpoint(locate(entry)).weights
+    if args.device:
+        from upscale.engines.torch_engine import TorchEngine
+
+        engine = TorchEngine(weights, args.device, args.precision)
+    else:
+        engine = CpuEngine(weights, usable_cores(), bf16=True)
+    tiler = Tiler(entry.architecture.network, weights, engine)
+    return Method(
+        entry.model, entry.scale, lambda _, small: np.vstack([*tiler.bands(small, np.uint8)])
+    )
+
+
+def main():
+    args, worst = parse_arguments(), -np.inf
+    datasets = [find_dataset(name) for name in args.datasets]
+    print(f"dB lost against the manifest's fp32 scores, on {', '.join(args.datasets)}")
+    for entry in own_manifest().checkpoints:
+        if entry.model in args.models:
+            method = method_for(entry, args)
+            losses = [entry.scores[d.name]["psnr"] - score(d, [method])[0].psnr for d in datasets]
+            print(f"{entry.model} x{entry.scale}", *(f"{loss:+.3f}" for loss in losses), flush=True)
+            worst = max(worst, *losses)
+    print(f"At most {worst:.3f}")
+
+
+if __name__ == "__main__":
+    main()
