@@ -5,10 +5,14 @@ python benchmarks/precision.py fp16 --device cuda
 """
 
 import argparse
+from contextlib import nullcontext
 
 import numpy as np
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from upscale.engines.cpu.engine import CpuEngine
+from upscale.engines.torch_engine import TorchEngine
 from upscale.resources import usable_cores
 from upscale.scoring.datasets import find_dataset
 from upscale.scoring.score import Method, score
@@ -16,6 +20,16 @@ from upscale.tiling import Tiler
 from upscale.weights.checkpoint import read_checkpoint
 from upscale.weights.manifest import SCORED_ON, own_manifest
 from upscale.weights.models import locate
+
+
+class WideSums(TorchDispatchMode):
+    """16-bit operands and results with fp32 sums, as on a GPU. A CPU's own fp16 is very slow."""
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function.overloadpacket not in (torch.ops.aten.linear, torch.ops.aten.conv2d):
+            return function(*args, **kwargs or {})
+        wide = (a.float() if isinstance(a, torch.Tensor) else a for a in args)
+        return function(*wide, **kwargs or {}).to(args[0].dtype)
 
 
 def parse_arguments():
@@ -35,9 +49,8 @@ def parse_arguments():
 def method_for(entry, args):
     weights = read_checkpoint(locate(entry)).weights
     if args.device:
-        from upscale.engines.torch_engine import TorchEngine
-
         engine = TorchEngine(weights, args.device, args.precision)
+        engine.bands_ahead = 0  # `WideSums` holds for this thread only
     else:
         engine = CpuEngine(weights, usable_cores(), bf16=True)
     tiler = Tiler(entry.architecture.network, weights, engine)
@@ -53,7 +66,10 @@ def main():
     for entry in own_manifest().checkpoints:
         if entry.model in args.models:
             method = method_for(entry, args)
-            losses = [entry.scores[d.name]["psnr"] - score(d, [method])[0].psnr for d in datasets]
+            with WideSums() if args.device == "cpu" else nullcontext():
+                losses = [
+                    entry.scores[d.name]["psnr"] - score(d, [method])[0].psnr for d in datasets
+                ]
             print(f"{entry.model} x{entry.scale}", *(f"{loss:+.3f}" for loss in losses), flush=True)
             worst = max(worst, *losses)
     print(f"At most {worst:.3f}")
