@@ -32,6 +32,12 @@ class WideSums(TorchDispatchMode):
         return function(*wide, **kwargs or {}).to(args[0].dtype)
 
 
+class WideSumsEngine(TorchEngine):
+    def run(self, network, tile, advance):
+        with WideSums() if self._device.type == "cpu" else nullcontext():
+            super().run(network, tile, advance)
+
+
 def parse_arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -49,8 +55,7 @@ def parse_arguments():
 def method_for(entry, args):
     weights = read_checkpoint(locate(entry)).weights
     if args.device:
-        engine = TorchEngine(weights, args.device, args.precision)
-        engine.bands_ahead = 0  # `WideSums` holds for this thread only
+        engine = WideSumsEngine(weights, args.device, args.precision)
     else:
         engine = CpuEngine(weights, usable_cores(), bf16=True)
     tiler = Tiler(entry.architecture.network, weights, engine)
@@ -66,10 +71,7 @@ def main():
     for entry in own_manifest().checkpoints:
         if entry.model in args.models:
             method = method_for(entry, args)
-            with WideSums() if args.device == "cpu" else nullcontext():
-                losses = [
-                    entry.scores[d.name]["psnr"] - score(d, [method])[0].psnr for d in datasets
-                ]
+            losses = [entry.scores[d.name]["psnr"] - score(d, [method])[0].psnr for d in datasets]
             print(f"{entry.model} x{entry.scale}", *(f"{loss:+.3f}" for loss in losses), flush=True)
             worst = max(worst, *losses)
     print(f"At most {worst:.3f}")

@@ -94,6 +94,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--improve", action="store_true", help="start each checkpoint from its bundled self"
     )
+    parser.add_argument(
+        "--scale", type=int, choices=SCALES, help="train this scale alone, on blocks of its own"
+    )
     parser.add_argument("--rate", type=float, help="in place of each stage's own")
     parser.add_argument(
         "--workers", type=int, default=1, help="stages side by side; on a CPU, one for each core"
@@ -113,6 +116,8 @@ def main() -> None:
     args.work.mkdir(parents=True, exist_ok=True)
     stages = [s for s in STAGES if not args.only or s.name in args.only]
     stages = [s for s in stages if s.model in SHIPPED or not args.improve]
+    if args.scale:
+        stages = [s._replace(scales=(args.scale,)) for s in stages if args.scale in s.scales]
     seconds_per_share = 60 * args.minutes / sum(stage.share for stage in stages)
     deadline = time.time() + 60 * args.pause_after
     waiting = [stage for stage in stages if not is_finished(stage, args)]
