@@ -85,7 +85,7 @@ def time_case(checkpoint, size, target, rivals, args):
     if isinstance(checkpoint.architecture, SCNet) and is_tied(network, weights):
         forms["halved"] = halved_onnx(network, weights)
     # Eager PyTorch would not fuse the halved form's additions.
-    largest = max(node.channels * node.scale**2 for node in network.nodes) * picture[..., 0].nbytes
+    largest = network.widest * picture[..., 0].nbytes
     takers = ["OpenVINO", "ONNX Runtime"][: 1 if largest > TWO_SESSIONS_BYTES else 2]
     runs = {"upscale": lambda: list(tiler.bands(picture, np.float32))}
     runs |= {

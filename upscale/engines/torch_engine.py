@@ -93,8 +93,7 @@ class TorchEngine:
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
         values = min(self._free_bytes() // (2 * self.bands_ahead * 4 * _MAPS_ALIVE), _MOST_VALUES)
-        widest = max(node.channels * node.scale**2 for node in network.nodes)
-        side = min(max(math.isqrt(values // widest) - 2 * network.reach, 32), _LARGEST_SIDE)
+        side = min(max(math.isqrt(values // network.widest) - 2 * network.reach, 32), _LARGEST_SIDE)
         return side, side
 
     def run(self, network: Network, tile: Tile, advance: Advance) -> None:

@@ -58,6 +58,11 @@ class Network:
         """Multiply-adds of the convolutions, for each pixel of the input picture."""
         return sum(node.macs for node in self.nodes)
 
+    @property
+    def widest(self) -> int:
+        """The numbers in the largest map, for each pixel of the input picture."""
+        return max(node.channels * node.scale**2 for node in self.nodes)
+
     @cached_property
     def readers(self) -> Counter[Node]:
         return Counter(source for node in self.nodes for source in node.sources)
