@@ -25,7 +25,7 @@ from upscale.images.description import FrameBands
 from upscale.images.inspect import inspect
 from upscale.images.read import read_frames
 from upscale.images.write import write_picture
-from upscale.jobs.request import Request, choose_models
+from upscale.jobs.request import Request
 from upscale.networks import PRESETS
 from upscale.sizing import Goal
 from upscale.tiling import Tiler
@@ -154,7 +154,7 @@ def plain_script():
 
 
 def files():
-    pixels, request = picture(1280, 720), Request(Goal(4), *choose_models("scnet-t", 4, None))
+    pixels, request = picture(1280, 720), Request(Goal(4), find_model("scnet-t"))
     result = Upscaler(device="cpu")(pixels)
     for source in map(Path, (saved("hd.png", pixels), saved("hd.jpg", pixels, quality=90))):
 

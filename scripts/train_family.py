@@ -27,8 +27,8 @@ from upscale.scoring.datasets import Dataset, find_dataset
 from upscale.scoring.score import model_method, score
 from upscale.training.growth import block_weights, stays_tied, with_twin
 from upscale.training.loop import Run, train
-from upscale.training.pairs import TilePool
 from upscale.training.pictures import split
+from upscale.training.pool import Mix
 from upscale.training.recipe import Recipe
 from upscale.training.state import read_state, state_path
 from upscale.training.validation import Validation
@@ -194,8 +194,8 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
     device, threads = resolve_device(args.device), max(usable_cores() // args.workers, 1)
     outs = [weights_path(args, stage.checkpoint(scale)) for scale in stage.scales]
     states = [read_state(state_path(out)) if state_path(out).exists() else None for out in outs]
-    training, held_out = split(args.tiles, args.validation, print)
-    pool = TilePool(training, torch.device(device), states[0].progress.steps if states[0] else 0)
+    training, held_out = split([args.tiles], args.validation, print)
+    pool = Mix(training, (), torch.device(device), states[0].progress.steps if states[0] else 0)
     runs, histories = [], []
     for scale, out, state in zip(stage.scales, outs, states, strict=True):
         start, history = start_of(stage, scale, args)
@@ -242,7 +242,7 @@ def record_of(args: argparse.Namespace, name: str) -> dict[str, Any]:
 def is_better(stage: Stage, args: argparse.Namespace) -> bool:
     """The validation tiles decide, for all the scales together, since those share their blocks."""
     device = torch.device(resolve_device(args.device))
-    held_out, gain = split(args.tiles, args.validation, print)[1], 0.0
+    held_out, gain = split([args.tiles], args.validation, print)[1], 0.0
     for scale in stage.scales:
         if not (entry := bundled(stage.checkpoint(scale))):
             return True

@@ -15,9 +15,10 @@ from support import COMMAND, PHOTO, SAMPLE, error, files_in, rows, save, upscale
 from upscale import UpscaleError
 from upscale.atomic import atomic_file, remove_abandoned
 from upscale.jobs.plan import Destination, make_plan
-from upscale.jobs.request import Request, choose_models
+from upscale.jobs.request import Request
 from upscale.jobs.run import Runner
 from upscale.sizing import Goal
+from upscale.weights.models import find_model
 
 QUICK = ("-m", "nearest", "-s", 2)
 
@@ -211,7 +212,7 @@ def test_a_full_disk_ends_the_run_and_leaves_nothing_partial(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full)
-    request = Request(Goal(2), *choose_models("nearest", 2, None))
+    request = Request(Goal(2), find_model("nearest"))
     jobs = make_plan([Path("dir")], Destination(), request).jobs
     with pytest.raises(UpscaleError, match="the disk is full"):
         list(Runner(request, jobs, "cpu", 1).run(lambda job, share: None))

@@ -1,7 +1,6 @@
 """The CPU's integer kernels against torch's autograd."""
 
 from dataclasses import replace
-from functools import partial
 
 import pytest
 import torch
@@ -10,8 +9,9 @@ from support import SAMPLE, random_weights, tied_weights
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_engine import gpu_devices
 from upscale.networks import SCFFN, SCNet
-from upscale.training.gradients import Gradients, root_squared_loss, torch_pass
+from upscale.training.gradients import Gradients, torch_pass
 from upscale.training.integer_pass import IntegerPass
+from upscale.training.losses import root_squared_loss
 from upscale.training.ties import Ties
 
 # Odd sides, and patches of unlike brightness.
@@ -44,15 +44,30 @@ def worst_error(found, expected, adjust=lambda name, tensor: tensor):
 def test_the_integer_kernels_give_torchs_gradients(architecture, tied, lanes):
     network, make = architecture.network, tied_weights if tied else random_weights
     weights = {name: torch.tensor(tensor) for name, tensor in make(architecture).items()}
-    loss_of = partial(root_squared_loss, truth=truth_for(architecture))
+    aim = truth_for(architecture), root_squared_loss
     kernels = IntegerPass(network, SMALL.shape, tied, replace(host_target(), lanes=lanes))
-    kernels(weights, 1 - SMALL, loss_of)  # so that stale memory would show
-    loss, found = kernels(weights, SMALL, loss_of)
-    right_loss, expected = torch_pass(network, weights, SMALL, loss_of)
+    kernels(weights, 1 - SMALL, *aim)  # so that stale memory would show
+    loss, found = kernels(weights, SMALL, *aim)
+    right_loss, expected = torch_pass(network, weights, SMALL, *aim)
     assert loss.item() == pytest.approx(right_loss.item(), rel=1e-3)
     adjust = [Ties(network, SMALL.device).averaged] * tied
     # A rounded number near zero may land on the other side of an activation's kink.
     assert worst_error(found, expected, *adjust) < (0.05 if architecture == SCFFN(2) else 0.02)
+
+
+def test_a_batch_in_pieces_and_a_loss_on_planes_give_torchs_gradients():
+    architecture = SCNet(2, 128, 1, "direct")
+    weights = {name: torch.tensor(tensor) for name, tensor in random_weights(architecture).items()}
+    small = torch.tensor(SAMPLE[:192, :48] / 255).float().view(4, 48, 48, 3)
+    truth = small.repeat_interleave(2, 1).repeat_interleave(2, 2)
+
+    def on_planes(large, truth):
+        return (large - truth).permute(0, 3, 1, 2).contiguous().square().sum()
+
+    kernels = IntegerPass(architecture.network, small.shape, False, host_target())
+    found = kernels(weights, small, truth, on_planes)[1]
+    expected = torch_pass(architecture.network, weights, small, truth, on_planes)[1]
+    assert worst_error(found, expected) < 0.02
 
 
 @pytest.mark.parametrize(
@@ -71,7 +86,7 @@ def test_threads_and_devices_give_the_whole_batchs_gradients(device):
         root_squared_loss,
     )
     right_loss, expected = torch_pass(
-        architecture.network, weights, SMALL, lambda large: root_squared_loss(large, truth) / 3
+        architecture.network, weights, SMALL, truth, lambda *pair: root_squared_loss(*pair) / 3
     )
     assert loss == pytest.approx(right_loss.item(), rel=0.01)
     assert worst_error(found, expected) < (0.02 if device.type == "cpu" else 0.1)

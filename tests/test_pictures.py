@@ -378,7 +378,7 @@ def test_an_output_that_cannot_stream_must_fit_in_memory(monkeypatch):
     monkeypatch.setattr(footprint, "usable_memory", lambda: 500_000_000)
     model, inputs = find_model("scnet-t"), [Path(claiming(4000, 3000))]
     png, jpeg = (
-        make_plan(inputs, Destination(), Request(Goal(4), model, model, kind)).jobs[0]
+        make_plan(inputs, Destination(), Request(Goal(4), model, kind)).jobs[0]
         for kind in (formats.PNG, formats.JPEG)
     )
     assert png.error is None
@@ -419,13 +419,12 @@ def test_standard_output_carries_the_picture_alone(photo):
     assert upscale("-", input=photo.read_bytes()[:500], encoding=None, status=1).stdout == b""
 
 
-def test_a_lossy_file_gets_the_photo_model_unless_one_is_named():
-    save("in/a.jpg", PHOTO, quality=80)
-    save("in/b.jpg", PHOTO, quality=100, subsampling=0)
-    save("in/c.webp", PHOTO)
-    save("in/d.webp", PHOTO, lossless=True)
-    assert [row["model"] for row in rows("in", "--dry-run")] == ["scnet-photo", "scnet-t"] * 2
-    assert {row["model"] for row in rows("in", "--dry-run", "-m", "scffn")} == {"scffn"}
+def test_the_kind_of_file_does_not_choose_the_model():
+    save("in/a.jpg", PHOTO, quality=60)
+    save("in/b.png", decoded("in/a.jpg"))
+    results = rows("in", "--format", "png")
+    assert {row["model"] for row in results} == {Upscaler().model.name}
+    assert np.array_equal(load("in_x4/a.png"), load("in_x4/b.png"))
 
 
 def test_less_common_tiffs_come_out_right():

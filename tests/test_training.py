@@ -30,8 +30,9 @@ from upscale.networks import SCFFN, SCNet
 from upscale.networks.symmetry import is_tied
 from upscale.scoring.matlab import imresize
 from upscale.training.growth import carried_over, stays_tied, with_twin
-from upscale.training.pairs import Pairs, TilePool
+from upscale.training.pairs import Pairs
 from upscale.training.pictures import split
+from upscale.training.pool import Mix, TilePool
 from upscale.training.state import read_state
 from upscale.training.ties import Ties
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
@@ -53,7 +54,11 @@ def tied(path):
 
 
 def pool_of(folder, **options):
-    return TilePool(split(folder, None, pytest.fail)[0], torch.device("cpu"), **options)
+    return TilePool(split([folder], None, pytest.fail)[0][0], torch.device("cpu"), **options)
+
+
+def mix_of(*folders, weights=()):
+    return Mix(split(folders, None, pytest.fail)[0], weights, torch.device("cpu"))
 
 
 def test_training_learns_logs_and_gives_a_model(pictures, photo):
@@ -204,7 +209,7 @@ def test_the_shifts_gradient_is_right():
 
 @pytest.mark.parametrize("scale", [2, 3, 8])
 def test_inputs_are_the_benchmarks_reduction_of_their_targets(pictures, scale):
-    small, large = Pairs(pool_of(pictures), scale, 14, photo=False).batch(
+    small, large = Pairs(mix_of(pictures), scale, 14, photo=False).batch(
         8, np.random.default_rng(0)
     )
     for patch, truth in zip(
@@ -216,7 +221,7 @@ def test_inputs_are_the_benchmarks_reduction_of_their_targets(pictures, scale):
 
 def test_photo_inputs_are_damaged_but_in_place(pictures):
     clean, lossy = (
-        Pairs(pool_of(pictures), 2, 20, photo).batch(32, np.random.default_rng(0))[0]
+        Pairs(mix_of(pictures), 2, 20, photo).batch(32, np.random.default_rng(0))[0]
         for photo in (False, True)
     )
     assert 1 / 255 < (clean - lossy).abs().mean() < (clean - lossy.roll(1, 1)).abs().mean() / 2

@@ -11,7 +11,7 @@ from support import GOLDEN, PHOTO, SAMPLE, difference, reduced
 
 from upscale import UpscaleError, Upscaler
 from upscale.images import resample
-from upscale.sizing import chain_for
+from upscale.sizing import Goal, chain_for
 from upscale.weights.models import find_model
 
 X2 = Upscaler("scnet-t", 2, device="cpu", precision="fp32")
@@ -185,8 +185,7 @@ def test_wrap_equals_the_middle_of_a_tiled_texture(model, scale):
 )
 def test_progress_adds_up_to_one(options):
     shares, upscaler = [], Upscaler(**options)
-    size = int(48 * upscaler.scale), int(32 * upscaler.scale)
-    list(upscaler.bands(np.dstack([PHOTO, disc()]), size, shares.append))
+    list(upscaler.bands(np.dstack([PHOTO, disc()]), Goal(upscaler.scale), shares.append))
     assert sum(shares) == pytest.approx(1)
 
 

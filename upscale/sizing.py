@@ -35,6 +35,10 @@ class Goal:
         factor = max(self.scale or min(fits), 1)
         return math.floor(size[0] * factor + 0.5), math.floor(size[1] * factor + 0.5)
 
+    def passes(self, size: Size, model: Model) -> bool:
+        """Whether a picture stays as it is. A factor of 1 asks a network to clean it."""
+        return self.size_for(size) == size and not (self.scale and model.variants)
+
     @property
     def label(self) -> str:
         """For file names."""
@@ -63,4 +67,5 @@ def chain_for(model: Model, size: Size, new_size: Size) -> Chain:
             Chain(costs[s] + s**2 * rest.macs, (s, *rest.scales)) for s, rest in rests.items()
         )
 
-    return cheapest(max(-(-new // old) for old, new in zip(size, new_size, strict=True)))
+    factors = (math.ceil(new / old) for old, new in zip(size, new_size, strict=True))
+    return cheapest(max(*factors, 2))  # at the same size too, a network runs

@@ -15,7 +15,15 @@ from upscale.engines.base import Advance, scaled
 from upscale.engines.devices import make_engine, resolve_device, resolve_precision
 from upscale.errors import UsageError
 from upscale.images.bands import cropped, in_step, joined
-from upscale.images.pixels import Pixels, Size, check_float_range, from_pillow, has_alpha, to_pillow
+from upscale.images.pixels import (
+    Pixels,
+    Size,
+    check_float_range,
+    from_pillow,
+    has_alpha,
+    size_of,
+    to_pillow,
+)
 from upscale.images.resample import SUPPORT, resampled
 from upscale.resources import thread_count
 from upscale.sizing import Goal, chain_for
@@ -30,6 +38,7 @@ _OVERSHOOT = 0.5  # a filter may leave floats this far outside 0..1; more means 
 class _Options(NamedTuple):
     """As they were given, so that a copy on another machine chooses for that one."""
 
+    detail: float | None
     device: str
     precision: str
     tile: int | None
@@ -50,6 +59,7 @@ class Upscaler:
         model: str | os.PathLike[str] | Model | None = None,
         scale: float | None = None,
         *,
+        detail: float | None = None,
         device: str = "auto",
         precision: str = "auto",
         tile: int | None = None,
@@ -64,13 +74,14 @@ class Upscaler:
         self.model = (
             model if isinstance(model, Model) else find_model(os.fspath(model or ""), scale, hub)
         )
+        self.model.check_detail(detail)
         self.scale = self.model.default_scale if scale is None else scale
         self._goal = Goal(self.scale)
         self.device = resolve_device(device)
         self.precision = resolve_precision(precision, self.device)
         self._threads = thread_count(threads)
-        self._asked = _Options(device, precision, tile, threads, ensemble, wrap, hub)
-        self._tilers: dict[tuple[int, str], Tiler] = {}
+        self._asked = _Options(detail, device, precision, tile, threads, ensemble, wrap, hub)
+        self._tilers: dict[tuple[int, str, float | None], Tiler] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Upscaler, **self._asked._asdict()), (self.model.source, self.scale)
@@ -81,8 +92,7 @@ class Upscaler:
         """The picture at this instance's scale, or fitted to a `width`, a `height` or both."""
         pixels = _checked(from_pillow(picture) if isinstance(picture, Image.Image) else picture)
         goal = self._goal if (width, height) == (None, None) else Goal(None, width, height)
-        size = goal.size_for((pixels.shape[1], pixels.shape[0]))
-        large = joined(self.bands(pixels, size), size[1])
+        large = joined(self.bands(pixels, goal), goal.size_for(size_of(pixels))[1])
         if not isinstance(picture, Image.Image):
             return large.reshape(*large.shape[:2], *picture.shape[2:]).astype(
                 picture.dtype, copy=False
@@ -93,38 +103,42 @@ class Upscaler:
         return result
 
     def bands(
-        self, pixels: Pixels, size: Size, advance: Advance = lambda share: None
+        self, pixels: Pixels, goal: Goal, advance: Advance = lambda share: None
     ) -> Iterator[Pixels]:
         """Yield the result of an H×W×C array from top to bottom, in bounded memory.
 
         The shares that are passed to `advance` add up to 1.
         """
-        if size == (pixels.shape[1], pixels.shape[0]):
+        if goal.passes(size_of(pixels), self.model):
             advance(1)
             return iter([pixels.copy()])
+        size, detail = goal.size_for(size_of(pixels)), self._asked.detail
         if not has_alpha(pixels.shape[2]):
-            return self._opaque_bands(pixels, size, advance)
+            return self._opaque_bands(pixels, size, detail, advance)
         colour, alpha = pixels[..., :-1], pixels[..., -1:]
         if self.model.variants:
             colour = without_rounding_noise(colour, alpha)
         colour = without_hidden_colour(colour, alpha)
         if alpha.min() == alpha.max():
-            bands = self._opaque_bands(colour, size, advance)
+            bands = self._opaque_bands(colour, size, detail, advance)
             return (_with_alpha(band, alpha[0, 0]) for band in bands)
-        colours, alphas = (
-            self._opaque_bands(part, size, scaled(advance, 0.5)) for part in (colour, alpha)
-        )
-        return (
-            _with_alpha(*pair)
-            for pair in in_step(colours, without_ringing(alphas, alpha, size, self._asked.wrap))
-        )
+        if size == size_of(pixels):  # files store alpha without loss, so it needs no cleaning
+            colours, alphas = self._opaque_bands(colour, size, detail, advance), iter([alpha])
+        else:
+            half = scaled(advance, 0.5)
+            colours = self._opaque_bands(colour, size, detail, half)
+            alphas = self._opaque_bands(alpha, size, 0, half)  # a mask must get no texture
+            alphas = without_ringing(alphas, alpha, size, self._asked.wrap)
+        return (_with_alpha(*pair) for pair in in_step(colours, alphas))
 
-    def _opaque_bands(self, pixels: Pixels, size: Size, advance: Advance) -> Iterator[Pixels]:
+    def _opaque_bands(
+        self, pixels: Pixels, size: Size, detail: float | None, advance: Advance
+    ) -> Iterator[Pixels]:
         height, width = pixels.shape[:2]
         dtype = pixels.dtype
         chain = chain_for(self.model, (width, height), size)
         tilers = [
-            self._tiler(scale, self.precision if dtype == np.uint8 else "fp32")
+            self._tiler(scale, self.precision if dtype == np.uint8 else "fp32", detail)
             for scale in chain.scales
         ]
         margin = self._asked.wrap * (sum(tiler.network.reach for tiler in tilers) + SUPPORT)
@@ -159,15 +173,15 @@ class Upscaler:
             enlarged *= tiler.network.scale
         return bands
 
-    def _tiler(self, scale: int, precision: str) -> Tiler:
-        if (scale, precision) not in self._tilers:
-            checkpoint = self.model.variants[scale].load()
+    def _tiler(self, scale: int, precision: str, detail: float | None) -> Tiler:
+        variant = self.model.variants[scale]
+        key = scale, precision, detail if variant.sharp else None
+        if key not in self._tilers:
+            checkpoint = variant.load(detail)
             engine = make_engine(checkpoint.weights, self.device, precision, self._threads)
             network = checkpoint.architecture.network
-            self._tilers[scale, precision] = Tiler(
-                network, checkpoint.weights, engine, self._asked.tile
-            )
-        return self._tilers[scale, precision]
+            self._tilers[key] = Tiler(network, checkpoint.weights, engine, self._asked.tile)
+        return self._tilers[key]
 
 
 def _with_alpha(colour: Pixels, alpha: Pixels) -> Pixels:

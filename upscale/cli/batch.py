@@ -21,7 +21,7 @@ EXAMPLES = [
     "upscale holiday/ -r --width 3840 --out large/",
     "upscale - < small.jpg > large.jpg",
 ]
-_SIZE, _MODEL, _FILES, _PICTURE = "Size", "Model", "Files", "Picture"
+_SIZE, _FILES, _PICTURE = "Size", "Files", "Picture"
 _STREAM = "-"
 
 
@@ -44,7 +44,7 @@ def batch(
             "-s",
             metavar="N",
             parser=_factor,
-            help="Any factor, such as 1.5 or 6. Default: 4, or a checkpoint file's own.",
+            help="Any factor, such as 1.5 or 6; 1 only cleans. Default: 4, or a checkpoint file's own.",
             rich_help_panel=_SIZE,
         ),
     ] = None,
@@ -66,22 +66,23 @@ def batch(
             "-m",
             metavar="MODEL",
             autocompletion=options.model_names,
-            help=f"{options.MODEL_HELP} Default: scnet-photo for a file that was saved lossily, "
-            "otherwise scnet-t.",
-            rich_help_panel=_MODEL,
+            help=f"{options.MODEL_HELP} Default: scnet-real.",
+            rich_help_panel=options.MODEL,
         ),
     ] = None,
+    detail: options.Detail = None,
     ensemble: Annotated[
         bool,
         Option(
             "--ensemble",
             help="Average the eight flips and turns: a little better, at twice the time (8 times "
             "with untied weights).",
-            rich_help_panel=_MODEL,
+            rich_help_panel=options.MODEL,
         ),
     ] = False,
     wrap: Annotated[
-        bool, Option("--wrap", help="Keep a repeating texture seamless.", rich_help_panel=_MODEL)
+        bool,
+        Option("--wrap", help="Keep a repeating texture seamless.", rich_help_panel=options.MODEL),
     ] = False,
     out: Annotated[
         str | None,
@@ -183,10 +184,11 @@ def batch(
     from upscale.cli.batch_report import Reporter
     from upscale.images.formats import format_named
     from upscale.jobs.plan import Destination, destination_of, make_plan
-    from upscale.jobs.request import Request, choose_models
+    from upscale.jobs.request import Request
     from upscale.jobs.run import Runner
     from upscale.jobs.safety import check_outputs
     from upscale.sizing import Goal
+    from upscale.weights.models import find_model
 
     if out == "":
         raise UsageError("the name after --out is empty")
@@ -205,11 +207,11 @@ def batch(
         kind, asked = format_named(destination.file.suffix), kind
         if asked not in (None, kind):
             raise UsageError(f"--format {format_name} contradicts the name {out}; drop one of them")
-    clean, for_lossy = choose_models(model, scale, hub)
+    found = find_model(model, scale, hub)
     goal = Goal(
-        clean.default_scale if (scale, width, height) == (None,) * 3 else scale, width, height
+        found.default_scale if (scale, width, height) == (None,) * 3 else scale, width, height
     )
-    request = Request(goal, clean, for_lossy, kind, quality, strip, dpi, max_megapixels)
+    request = Request(goal, found, kind, quality, strip, dpi, max_megapixels)
 
     with ExitStack() as stack:
         # Streams pass through files, so that a failure leaves no partial picture in a pipe.
@@ -231,6 +233,7 @@ def batch(
             plan.jobs,
             device,
             threads,
+            detail=detail,
             precision=precision,
             tile=tile,
             ensemble=ensemble,

@@ -73,7 +73,7 @@ class Reporter:
         if job.status == "skipped":
             parts.append("skipped: done already")
         else:
-            parts += [job.model or ""] if job.size != job.new_size else []
+            parts += [job.model or ""] if job.macs or job.size != job.new_size else []
             parts += [job.device or "", f"{job.seconds:.2f} s"] if job.seconds else []
             parts += [f"({note})" for note in job.notes]
         line = "  ".join([f"{source} → {output}", *parts])

@@ -11,7 +11,7 @@ from upscale.errors import UsageError
 
 EXAMPLES = [
     "upscale compare photo.png",
-    "upscale compare photo.jpg -m scnet-t -m scnet-photo --crop 200,120,96,96",
+    "upscale compare photo.jpg -m scnet-real -m scnet-l --crop 200,120,96,96",
 ]
 _MOST_PANEL_SIDE = 4096
 

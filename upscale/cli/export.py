@@ -17,7 +17,10 @@ def export(
     model: Annotated[
         str | None,
         Option(
-            "--model", "-m", metavar="MODEL", help="A model or a checkpoint file. Default: scnet-t."
+            "--model",
+            "-m",
+            metavar="MODEL",
+            help="A model or a checkpoint file. Default: scnet-real.",
         ),
     ] = None,
     scale: Annotated[
@@ -27,6 +30,7 @@ def export(
     out: Annotated[
         Path | None, Option("--out", "-o", metavar="FILE", help="Default: MODEL-x4.onnx.")
     ] = None,
+    detail: options.Detail = None,
     overwrite: options.Overwrite = False,
     hub: options.Hub = None,
 ) -> None:
@@ -41,13 +45,14 @@ def export(
     from upscale.weights.models import find_model
 
     found = find_model(model, scale, hub)
+    found.check_detail(detail)
     scale = found.default_scale if scale is None else scale
     if scale not in found.variants:
         raise UsageError(
             f"{found.name} has no network at x{scale}; `upscale info` lists what there is"
         )
     out = out or Path(f"{found.name}-x{scale}.onnx")
-    checkpoint = found.variants[scale].load()
+    checkpoint = found.variants[scale].load(detail)
     prepare_output(out, [Path(found.source)], overwrite)
     with atomic_file(out, overwrite) as file:
         file.write(to_onnx(checkpoint.architecture.network, checkpoint.weights).SerializeToString())

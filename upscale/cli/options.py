@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from typer import BadParameter, Option
 
 MODEL_HELP = (
-    "scnet-t, scnet-b, scnet-l, scffn, scnet-photo, bicubic, nearest, "
+    "scnet-real, scnet-photo, scnet-t, scnet-b, scnet-l, scffn, bicubic, nearest, "
     "a .safetensors or .pth file, or hf://owner/repo[@revision]/file."
 )
-ENGINE = "Engine"
+MODEL, ENGINE = "Model", "Engine"
 PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
 
 
@@ -27,6 +27,16 @@ def format_names() -> list[str]:
     return [kind.name.lower() for kind in WRITTEN]
 
 
+Detail = Annotated[
+    float | None,
+    Option(
+        "--detail",
+        metavar="0..1",
+        help="For scnet-real: 0 is the most faithful, 1 the sharpest. Default: the sharpest that "
+        "shows no invented pattern.",
+        rich_help_panel=MODEL,
+    ),
+]
 Device = Annotated[
     str,
     Option(

@@ -29,4 +29,5 @@ def pull(
             continue
         model = find_model(name, hub=hub)
         for scale, variant in model.variants.items():
-            report(f"{model.name} x{scale}  {locate(variant.entry) if variant.entry else name}")
+            for place in map(locate, variant.entry.files) if variant.entry else [name]:
+                report(f"{model.name} x{scale}  {place}")

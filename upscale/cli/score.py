@@ -1,8 +1,8 @@
 """`upscale score`."""
 
 import csv
+import io
 import math
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -51,6 +51,7 @@ def score(
             help="May be repeated. Default: 4, or a checkpoint file's own.",
         ),
     ] = None,
+    detail: options.Detail = None,
     ensemble: Annotated[
         bool, Option("--ensemble", help='Average the eight flips and turns: the papers\' "+" rows.')
     ] = False,
@@ -102,9 +103,9 @@ def score(
         for scale in dict.fromkeys(scales) if scales else [None]:
             model = find_model(name, scale, hub)
             plus = ensemble and bool(model.variants)
-            methods.append(
-                scoring.model_method(Upscaler(model, scale, ensemble=plus, **engine), "+" * plus)
-            )
+            asked = detail if model.variants else None  # bicubic is only the yardstick
+            upscaler = Upscaler(model, scale, detail=asked, ensemble=plus, **engine)
+            methods.append(scoring.model_method(upscaler, "+" * plus))
     if "bicubic" not in map(str.lower, models or []):
         methods += map(scoring.bicubic_method, {method.scale for method in methods})
     methods.sort(key=lambda method: method.scale)
@@ -178,8 +179,10 @@ def _print_csv(rows: list[dict[str, Any]]) -> None:
             else cell
         )
 
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerows([rows[0].keys(), *(map(no_formula, row.values()) for row in rows)])
+    for cells in [rows[0].keys(), *(map(no_formula, row.values()) for row in rows)]:
+        line = io.StringIO()
+        csv.writer(line).writerow(cells)  # it quotes only the line breaks that it ends rows with
+        print(line.getvalue().removesuffix("\r\n"))
 
 
 def _print_table(rows: list[dict[str, Any]], per_image: bool) -> None:

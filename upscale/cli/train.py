@@ -1,5 +1,7 @@
 """`upscale train`."""
 
+import math
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -26,10 +28,10 @@ _DEFAULT_MINUTES = 30
 
 
 def train(
-    folder: Annotated[
-        Path,
+    folders: Annotated[
+        list[Path],
         Argument(
-            metavar="FOLDER",
+            metavar="FOLDER...",
             exists=True,
             file_okay=False,
             help="Sharp pictures, in any subfolders.",
@@ -116,13 +118,31 @@ def train(
             rich_help_panel=_RUN,
         ),
     ] = None,
+    mix: Annotated[
+        str | None,
+        Option(
+            metavar="N,N...",
+            help="How often each FOLDER is drawn from, such as 70,30. Default: by their sizes.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
+    features: Annotated[
+        float | None,
+        Option(
+            min=0,
+            max=10,
+            metavar="N",
+            help="The weight of a feature loss, which sharpens: try 0.3. It downloads VGG16.",
+            rich_help_panel=_RUN,
+        ),
+    ] = None,
     validation: Annotated[
         Path | None,
         Option(
             exists=True,
             file_okay=False,
             metavar="FOLDER",
-            help="Held-out pictures. Default: 5% of FOLDER.",
+            help="Held-out pictures. Default: 5% of each FOLDER.",
             rich_help_panel=_RUN,
         ),
     ] = None,
@@ -180,8 +200,8 @@ def train(
     from upscale.resources import thread_count
     from upscale.training.growth import stays_tied
     from upscale.training.loop import Run
-    from upscale.training.pairs import TilePool
     from upscale.training.pictures import split
+    from upscale.training.pool import Mix
     from upscale.training.recipe import Recipe
     from upscale.training.state import State
 
@@ -213,18 +233,32 @@ def train(
         recipe = replace(recipe, seconds=minutes and 60 * minutes, steps=steps)
     photo = None if degrade is None else degrade == "photo"
     recipe = replace(recipe, **_given(rate=rate, batch=batch, patch=patch, seed=seed, photo=photo))
+    recipe = replace(recipe, **_given(features=features, mix=mix and _mix_weights(mix)))
+    if recipe.mix and len(recipe.mix) != len(folders):
+        raise UsageError(
+            f"the mix has {plural(len(recipe.mix), 'weight')} for {plural(len(folders), 'folder')}; "
+            "give --mix a weight for each"
+        )
     inputs = [Path(init)] if init and not isinstance(start, State) else []
     prepare_output(out, inputs, overwrite or isinstance(start, State))
-    training, held_out = split(folder, validation, report_warning)
-    remark(f"Training on {len(training)} pictures on {device}; {len(held_out)} held out")
+    training, held_out = split(folders, validation, report_warning)
+    remark(f"Training on {sum(map(len, training))} pictures on {device}; {len(held_out)} held out")
     try:
         steps_done = start.progress.steps if isinstance(start, State) else 0
-        pool = TilePool(training, torch.device(device), steps_done)
-        _follow(Run(architecture, recipe, pool, held_out, out, start, threads))
+        pools = Mix(training, recipe.mix, torch.device(device), steps_done)
+        _follow(Run(architecture, recipe, pools, held_out, out, start, threads))
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, MemoryError) or is_out_of_memory(error):
             raise UpscaleError("out of memory; try a smaller --batch or --patch") from error
         raise
+
+
+def _mix_weights(text: str) -> tuple[float, ...]:
+    with suppress(ValueError):
+        weights = tuple(float(part) for part in text.split(","))
+        if all(0 < weight < math.inf for weight in weights):
+            return weights
+    raise UsageError(f"--mix takes positive numbers with commas between, not '{text}'")
 
 
 def _given(**values: object) -> dict[str, Any]:

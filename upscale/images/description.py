@@ -52,7 +52,7 @@ class Description:
     frames: int = 1
     plays: int = 1  # 0 is for ever
     lossy: bool = False
-    quality: float | None = None  # of a JPEG, on libjpeg's scale
+    quality: int | None = None  # that users ask of a lossy result
     left_out: tuple[str, ...] = ()  # warnings about parts that are not read
 
     @property

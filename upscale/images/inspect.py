@@ -41,7 +41,6 @@ _HEAD_BYTES = 1 << 16
 _MOST_TEXT_BYTES = 1 << 24
 _NO_LIMIT = 1e12  # megapixels
 _JPEG_END = b"\xff\xd9"
-_JPEG_QUALITY_50 = 3688  # the sum of libjpeg's luminance table
 
 
 def inspect(path: Path, megapixels: float = DEFAULT_MEGAPIXELS) -> Description:
@@ -160,7 +159,7 @@ def _describe_with_pillow(file: BinaryIO, head: bytes, megapixels: float) -> Des
         case formats.JPEG:
             if info.get("jfif_unit") not in (1, 2):
                 info.pop("dpi", None)  # EXIF's, or a 72 that Pillow made up
-            picture = replace(picture, lossy=True, quality=_jpeg_quality(image))
+            picture = replace(picture, lossy=True)
         case formats.WEBP:
             picture = replace(picture, lossy=_webp_is_lossy(file))
         case formats.AVIF:
@@ -233,11 +232,6 @@ def _code_points(head: bytes, info: dict[Any, Any]) -> list[Chunk]:
     ):
         return []
     return [(b"cICP", match[1] + match[2] + b"\0\1")]
-
-
-def _jpeg_quality(jpeg: Any) -> float:
-    percent: float = 100 * sum(jpeg.quantization[min(jpeg.quantization)]) / _JPEG_QUALITY_50
-    return 100 - percent / 2 if percent <= 100 else 5000 / percent
 
 
 def _webp_is_lossy(file: BinaryIO) -> bool:

@@ -17,6 +17,10 @@ def peak_of(dtype: DTypeLike) -> int:
     return (1 << 8 * kind.itemsize) - 1 if kind.kind == "u" else 1
 
 
+def size_of(pixels: Pixels) -> Size:
+    return pixels.shape[1], pixels.shape[0]
+
+
 def has_alpha(channels: int) -> bool:
     return channels in (2, 4)
 

@@ -15,7 +15,7 @@ from upscale.images.inspect import inspect
 from upscale.images.pixels import Size
 from upscale.jobs.footprint import check_memory
 from upscale.jobs.request import Request
-from upscale.sizing import chain_for
+from upscale.sizing import Chain, chain_for
 
 
 @dataclass
@@ -117,7 +117,7 @@ def _job(source: Path, folder: Path | None, file: Path | None, request: Request)
     job = Job(source)
     try:
         picture = inspect(source, request.megapixels)
-        model, outcome = request.model_for(picture), request.outcome(picture)
+        model, outcome = request.model, request.outcome(picture)
         result = outcome.picture
         job.model, job.notes, job.warnings = model.name, outcome.notes, outcome.warnings
         job.size, job.new_size, job.pixels = (
@@ -126,7 +126,8 @@ def _job(source: Path, folder: Path | None, file: Path | None, request: Request)
             result.pixels,
         )
         for page, new in zip(picture.pages, result.pages, strict=False):
-            chain = chain_for(model, page.size, new.size)
+            passes = request.goal.passes(page.size, model)
+            chain = Chain(0, ()) if passes else chain_for(model, page.size, new.size)
             job.macs += result.frames * page.pixels * chain.macs * (1 + new.alpha)
             if not outcome.copied:
                 check_memory(page, new, result, chain)

@@ -10,17 +10,7 @@ from upscale.images.fit import fitted, natural_format
 from upscale.images.formats import Format
 from upscale.resources import DEFAULT_MEGAPIXELS
 from upscale.sizing import Goal
-from upscale.weights.models import Model, find_model, manifest_of
-
-# A JPEG of this quality or better does best with the clean model; docs/model-card.md has the data.
-CLEAN_JPEG_QUALITY = 92.5
-
-
-def choose_models(name: str | None, scale: float | None, hub: str | None) -> tuple[Model, Model]:
-    """The model for clean files, and the one for lossy files. A `name` serves both."""
-    model = find_model(name, scale, hub)
-    for_lossy = None if name else manifest_of(hub).default_for_lossy
-    return model, find_model(for_lossy, scale, hub) if for_lossy else model
+from upscale.weights.models import Model
 
 
 class Outcome(NamedTuple):
@@ -34,21 +24,16 @@ class Outcome(NamedTuple):
 class Request:
     goal: Goal
     model: Model
-    model_for_lossy: Model
     format: Format | None = None
     quality: int | None = None
     strip: bool = False
     dpi: float | None = None
     megapixels: float = DEFAULT_MEGAPIXELS
 
-    def model_for(self, source: Description) -> Model:
-        clean = not source.lossy or (source.quality or 0) >= CLEAN_JPEG_QUALITY
-        return self.model if clean else self.model_for_lossy
-
     def outcome(self, source: Description) -> Outcome:
         result = replace(source, pages=tuple(map(self._page, source.pages)), quality=self.quality)
         notes = []
-        if [page.size for page in result.pages] == [page.size for page in source.pages]:
+        if all(self.goal.passes(page.size, self.model) for page in source.pages):
             notes.append("already large enough")
             if self.format in (None, source.format) and not (
                 self.strip or self.dpi or self.quality

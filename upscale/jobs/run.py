@@ -23,6 +23,7 @@ from upscale.images.write import write_picture
 from upscale.jobs.plan import Job
 from upscale.jobs.request import Request
 from upscale.resources import thread_count
+from upscale.sizing import Goal
 from upscale.upscaler import Upscaler
 
 # Outputs up to this size run side by side, a thread each, so that nothing waits for an encoder.
@@ -45,11 +46,10 @@ class Runner:
             and not worth_a_gpu(macs, self._threads)
         ):
             device = "cpu"
-        models = {model.name: model for model in (request.model, request.model_for_lossy)}
         self._upscaler = cache(
-            lambda name, threads: Upscaler(models[name], device=device, threads=threads, **options)
+            lambda threads: Upscaler(request.model, device=device, threads=threads, **options)
         )
-        self._upscaler(request.model.name, self._threads)  # so that a dry run checks the options
+        self._upscaler(self._threads)  # so that a dry run checks the options
         self._stopped = threading.Event()
 
     def run(self, advance: Callable[[Job, float], None]) -> Generator[Job]:
@@ -79,7 +79,7 @@ class Runner:
             advance(job, share)
 
         started = time.perf_counter()
-        upscaler = self._upscaler(job.model, threads)
+        upscaler = self._upscaler(threads)
         try:
             report(0)
             job.output.parent.mkdir(parents=True, exist_ok=True)
@@ -105,13 +105,20 @@ class Runner:
                 shutil.copyfileobj(original, file)
             return "copied"
         write_picture(
-            file, outcome.picture, _upscaled(job, source, outcome.picture, upscaler, advance)
+            file,
+            outcome.picture,
+            _upscaled(job, source, outcome.picture, self._request.goal, upscaler, advance),
         )
         return "done"
 
 
 def _upscaled(
-    job: Job, source: Description, result: Description, upscaler: Upscaler, advance: Advance
+    job: Job,
+    source: Description,
+    result: Description,
+    goal: Goal,
+    upscaler: Upscaler,
+    advance: Advance,
 ) -> Iterator[FrameBands]:
     frames = zip(
         result.each_frame, source.each_frame, read_frames(job.source, source), strict=False
@@ -119,5 +126,5 @@ def _upscaled(
     for new, page, (pixels, milliseconds) in frames:
         report = scaled(advance, new.pixels / result.pixels)
         yield FrameBands(
-            upscaler.bands(fitted_pixels(pixels, page, new), new.size, report), milliseconds
+            upscaler.bands(fitted_pixels(pixels, page, new), goal, report), milliseconds
         )

@@ -20,15 +20,15 @@ from upscale.images.read import read_rgb
 from upscale.weights.hub import HubFile, fetch
 
 
-def _archive(name: str, revision: str) -> HubFile:
+def _archive(name: str, revision: str | None = None) -> HubFile:
     return HubFile(f"eugenesiow/{name}", revision, f"data/{name}_HR.tar.gz", "dataset")
 
 
 ARCHIVES = {
     "Set5": _archive("Set5", "bcb97ac28c8a5f9113825f8d163564e16513f3ed"),
-    "Set14": _archive("Set14", "32082290c102c791b1f797d5d7bef1436b01acb8"),
-    "B100": _archive("BSD100", "8fbc3a31603eba947ea6eba928d31fee0f0c31bb"),
-    "Urban100": _archive("Urban100", "fb0d8a4c6b2471d32bd133de40bb8bb10dde69b9"),
+    "Set14": _archive("Set14"),
+    "B100": _archive("BSD100"),
+    "Urban100": _archive("Urban100"),
     "Manga109": None,  # given out on application only
 }
 _SPELLINGS = {name.lower(): name for name in ARCHIVES} | {"bsd100": "B100"}
@@ -51,7 +51,9 @@ class Dataset:
 
     def supplied_inputs(self, scale: int) -> Callable[[str], Path | None]:
         """From a picture's name to the set's own reduction, if it brings any at this scale."""
-        folder = _child(self.path, "LR_bicubic", f"X{scale}")
+        folder = _child(self.path, "LR_bicubic", f"X{scale}") or _child(
+            self.path, "LR", f"X{scale}"
+        )
         if not folder:
             return lambda name: None
         by_stem = {path.stem.lower(): path for path in pictures_in(folder, recursive=False)}

@@ -1,7 +1,7 @@
 """Scores methods of enlarging on a data set, by the papers' protocol."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -100,20 +100,8 @@ def score(
 ) -> list[Score]:
     """One picture at a time, so that a set of any size fits in memory."""
     scores = [Score(method, dataset) for method in methods]
-    inputs = {method.scale: dataset.supplied_inputs(method.scale) for method in methods}
-    for name, picture in dataset.truths():
-        for scale, input_for in inputs.items():
-            height, width = (side // scale for side in picture.shape[:2])
-            if (min(height, width) - 2) * scale < SSIM_WINDOW:
-                raise UpscaleError(
-                    f"{dataset.name}: {name} is too small to score at x{scale}; remove it"
-                )
-            truth = picture[: height * scale, : width * scale]
-            supplied = input_for(name)
-            small = (
-                _read_sized(supplied, height, width) if supplied else imresize(truth, height, width)
-            )
-            small = recompressed(small, "JPEG", jpeg) if jpeg else small
+    for name, by_scale in pairs_of(dataset, {method.scale for method in methods}, jpeg):
+        for scale, (small, truth) in by_scale.items():
             expected = luma(truth, scale)
             for row in scores:
                 if row.method.scale == scale:
@@ -125,6 +113,28 @@ def score(
     if not scores[0].images:
         raise UpscaleError(f"no pictures in {dataset.name}")
     return scores
+
+
+def pairs_of(
+    dataset: Dataset, scales: Iterable[int], jpeg: int | None = None
+) -> Iterator[tuple[str, dict[int, tuple[Picture, Picture]]]]:
+    """Each picture's name, and its small input and its truth at each scale."""
+    inputs = {scale: dataset.supplied_inputs(scale) for scale in sorted(scales)}
+    for name, picture in dataset.truths():
+        by_scale = {}
+        for scale, input_for in inputs.items():
+            height, width = (side // scale for side in picture.shape[:2])
+            if (min(height, width) - 2) * scale < SSIM_WINDOW:
+                raise UpscaleError(
+                    f"{dataset.name}: {name} is too small to score at x{scale}; remove it"
+                )
+            truth = picture[: height * scale, : width * scale]
+            supplied = input_for(name)
+            small = (
+                _read_sized(supplied, height, width) if supplied else imresize(truth, height, width)
+            )
+            by_scale[scale] = recompressed(small, "JPEG", jpeg) if jpeg else small, truth
+        yield name, by_scale
 
 
 def _read_sized(path: Path, height: int, width: int) -> Picture:

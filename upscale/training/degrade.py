@@ -1,50 +1,75 @@
-"""Small pictures as the world makes them: resized somehow, a little noisy, and saved lossily."""
+"""Small pictures as the world makes them: blurred, resized somehow, noisy, and saved lossily."""
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
 from upscale.images.recompress import recompressed
 
-_KERNELS = {
-    Image.Resampling.BICUBIC: 0.5,
-    Image.Resampling.LANCZOS: 0.25,
-    Image.Resampling.BOX: 0.1,
-    Image.Resampling.HAMMING: 0.05,
-    Image.Resampling.BILINEAR: 0.1,
-}
-_CLEAN_SHARE = 0.1
+Pixels = NDArray[np.uint8]
+
+# How often each kernel makes the input. A renderer covers each pixel by area, as the box does.
+_KERNELS = ("BICUBIC", "LANCZOS", "BOX", "HAMMING", "BILINEAR", "NEAREST")
+_FOR_PHOTOS = (0.33, 0.3, 0.14, 0.1, 0.12, 0.01)
+_FOR_DRAWINGS = (0.1, 0.1, 0.62, 0.05, 0.05, 0.08)
+_CLEAN_PHOTOS, _CLEAN_DRAWINGS = 0.17, 0.45
 _MACROBLOCK = 16
 
 
-def photo_input(
-    truth: NDArray[np.uint8], scale: int, random: np.random.Generator
-) -> NDArray[np.uint8]:
+def photo_input(truth: Pixels, scale: int, random: Generator) -> Pixels:
+    """`truth`, reduced by `scale` and most often spoiled. A grey picture stays grey."""
+    drawn, grey = is_drawn(truth), bool((truth[..., :2] == truth[..., 1:]).all())
+    kernel = Image.Resampling[random.choice(_KERNELS, p=_FOR_DRAWINGS if drawn else _FOR_PHOTOS)]
     large = Image.fromarray(truth)
     size = large.width // scale, large.height // scale
-    if random.random() < _CLEAN_SHARE:
-        return np.asarray(large.resize(size, Image.Resampling.BICUBIC))
-    if random.random() < 0.15:
-        large = large.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 0.3) * scale))
-    kernel = list(_KERNELS)[random.choice(len(_KERNELS), p=list(_KERNELS.values()))]
+    if random.random() < (_CLEAN_DRAWINGS if drawn else _CLEAN_PHOTOS):
+        if drawn and random.random() < 0.12:
+            return _with_subpixel_fringes(large, size, scale)
+        return np.asarray(large.resize(size, kernel))
+    if random.random() < 0.35:
+        large = large.filter(ImageFilter.GaussianBlur(random.uniform(0.1, 1.1) * scale))
+    if random.random() < 0.3:  # an earlier copy, which was saved and then resized again
+        factor = random.uniform(0.85, 1.6)
+        earlier = large.resize((round(size[0] * factor), round(size[1] * factor)), kernel)
+        large = Image.fromarray(_saved_lossily(np.asarray(earlier), random))
+        kernel = Image.Resampling[random.choice(["BICUBIC", "LANCZOS", "BILINEAR"])]
     small = np.asarray(large.resize(size, kernel))
-    if random.random() < 0.15:
-        # A sensor's noise grows with the light; demosaicing often leaves it alike in all colours.
-        grain = random.normal(0, random.uniform(1, 5), (*small.shape[:2], random.choice([1, 3])))
-        small = (small + grain * np.sqrt(0.2 + small / 255)).round().clip(0, 255).astype(np.uint8)
+    if random.random() < (0.15 if drawn else 0.35):
+        small = _with_noise(small, grey, random)
+    return _saved_lossily(small, random) if random.random() < 0.85 else small
+
+
+def is_drawn(pixels: Pixels) -> bool:
+    """Text and clip art repeat most pixels exactly, which no camera does."""
+    return bool((pixels[::4, 1:] == pixels[::4, :-1]).all(2).mean() > 0.6)
+
+
+def _with_subpixel_fringes(large: Image.Image, size: tuple[int, int], scale: int) -> Pixels:
+    """Red and blue a little apart, as a screen's subpixel text has them."""
+    step = max(scale // 4, 1)
+    red, green, blue = np.moveaxis(np.asarray(large), 2, 0)
+    apart = np.stack([np.roll(red, step, 1), green, np.roll(blue, -step, 1)], 2)
+    return np.asarray(Image.fromarray(apart).resize(size, Image.Resampling.BOX))
+
+
+def _with_noise(small: Pixels, grey: bool, random: Generator) -> Pixels:
+    noise = random.normal(0, random.uniform(0.5, 13), (*small.shape[:2], 1))
+    if not grey and random.random() < 0.8:
+        noise = noise + random.normal(0, random.uniform(0, 10), small.shape)
+    if random.random() < 0.25:  # demosaicing and resizing spread each grain over its neighbours
+        noise = (noise + np.roll(noise, 1, 0)) / 1.6
+        noise = (noise + np.roll(noise, 1, 1)) / 1.6
+    if random.random() < 0.3:  # a sensor's noise grows with the light
+        noise = noise * np.sqrt(0.3 + small.mean(2, keepdims=True) / 255)
+    noisy: Pixels = (small + noise).round().clip(0, 255).astype(np.uint8)
+    return noisy
+
+
+def _saved_lossily(small: Pixels, random: Generator) -> Pixels:
     top, left = random.integers(_MACROBLOCK, size=2)  # a cropped file's blocks start anywhere
     small = np.pad(small, ((top, 0), (left, 0), (0, 0)), "symmetric")
     codec = "WEBP" if random.random() < 0.1 else "JPEG"
-    subsampling = "4:2:0" if random.random() < 0.75 else "4:4:4"
-    return recompressed(small, codec, int(random.integers(30, 96)), subsampling)[top:, left:]
-
-
-def harsh_pattern(side: int, random: np.random.Generator) -> NDArray[np.float32]:
-    """Dither, stripes or pixel art: more contrast than any reduced photograph has."""
-    periods = random.choice([1, 2, 2, 2, 3, 4, 6, side, side], 2)
-    motif = random.random((*periods, random.choice([1, 3]))) < random.uniform(0.2, 0.8)
-    rows, columns = np.ogrid[:side, :side]
-    if random.random() < 0.3:  # slanted, as in a chequerboard
-        columns = columns + rows
-    pattern = motif[rows % periods[0], columns % periods[1]]
-    return np.broadcast_to(pattern, (side, side, 3)).astype(np.float32)
+    subsampling = "4:2:0" if random.random() < 0.8 else "4:4:4"
+    quality = round(random.triangular(25, 85, 98))
+    return recompressed(small, codec, quality, subsampling)[top:, left:]

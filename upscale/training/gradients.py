@@ -1,6 +1,6 @@
 """A batch's loss and gradients, by the fastest means that the device has."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,32 +10,10 @@ from torch import Tensor
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_module import evaluate
 from upscale.networks import Network
-from upscale.scoring.metrics import LUMA
 from upscale.training.integer_layer import Tensors
 from upscale.training.integer_pass import IntegerPass
-
-Loss = Callable[[Tensor, Tensor], Tensor]  # of results and truths: the sum over their patches
-_BAD_ERROR = 0.1
-_LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
-
-
-def absolute_loss(large: Tensor, truth: Tensor) -> Tensor:
-    return _softened(_by_patch(large - truth, torch.abs))
-
-
-def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
-    """The root for each patch, so that the busiest patches do not take over."""
-    return _softened((_by_patch(large - truth, torch.square) + 1e-8).sqrt())
-
-
-def _softened(errors: Tensor) -> Tensor:
-    """Their sum, in which a patch that is far out counts for little more than a bad one."""
-    return _BAD_ERROR * (errors / _BAD_ERROR).log1p().sum()
-
-
-def _by_patch(error: Tensor, size: Callable[[Tensor], Tensor]) -> Tensor:
-    luma = size(error @ error.new_tensor(LUMA)).mean((1, 2))
-    return torch.lerp(size(error).mean((1, 2, 3)), luma, _LUMA_SHARE)
+from upscale.training.losses import Loss
+from upscale.training.precision import quickest_type
 
 
 class Gradients:
@@ -54,13 +32,11 @@ class Gradients:
     ) -> tuple[float, Tensors]:
         """The mean loss of the patches, and its gradients."""
 
-        def share_of_loss(truth: Tensor, large: Tensor) -> Tensor:
+        def share_of_loss(large: Tensor, truth: Tensor) -> Tensor:
             return loss(large, truth) / len(small)
 
         if not self._integers:
-            value, gradients = torch_pass(
-                self._network, weights, small, partial(share_of_loss, truth)
-            )
+            value, gradients = torch_pass(self._network, weights, small, truth, share_of_loss)
             return value.item(), gradients
         tasks = []
         shares = zip(small.chunk(self._threads), truth.chunk(self._threads), strict=True)
@@ -69,9 +45,7 @@ class Gradients:
                 self._passes[key] = IntegerPass(
                     self._network, inputs.shape, self._tied, host_target()
                 )
-            tasks.append(
-                partial(self._passes[key], weights, inputs, partial(share_of_loss, truths))
-            )
+            tasks.append(partial(self._passes[key], weights, inputs, truths, share_of_loss))
         others = [self._helpers.submit(task) for task in tasks[1:]]
         value, gradients = tasks[0]()
         for more_value, more in (other.result() for other in others):
@@ -84,12 +58,13 @@ def torch_pass(
     network: Network,
     weights: Mapping[str, Tensor],
     small: Tensor,
-    loss_of: Callable[[Tensor], Tensor],
+    truth: Tensor,
+    loss_of: Loss,
 ) -> tuple[Tensor, Tensors]:
     leaves = {name: tensor.detach().requires_grad_() for name, tensor in weights.items()}
-    bf16 = small.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+    bf16 = small.is_cuda and quickest_type(small.device) == torch.bfloat16
     with torch.autocast(small.device.type, torch.bfloat16, enabled=bf16):
         large = evaluate(network, leaves, small)
-    loss = loss_of(large.float())
+    loss = loss_of(large.float(), truth)
     gradients = torch.autograd.grad(loss, list(leaves.values()))
     return loss.detach(), dict(zip(leaves, gradients, strict=True))

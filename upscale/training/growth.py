@@ -60,11 +60,12 @@ def carried_over(start: Checkpoint, target: Architecture, seed: int) -> Weights:
         _shuffle_factors(start.architecture.network),
         _shuffle_factors(network),
     )
-    # Under a new head the old last layer would only add noise, so it starts afresh.
+    # Under a new head the old last layer would only add noise, so it starts afresh. A direct
+    # head's last layer makes the sub-pixels themselves, and those can be resampled.
     last = network.convs[-1].name
     for name, old in start.weights.items():
         layer = name.rpartition(".")[0]
-        if name in weights and layer != last:
+        if name in weights and (layer != last or layer in new_factors):
             shuffled = layer in new_factors
             weights[name] = (
                 _resampled(old, old_factors[layer], new_factors[layer]) if shuffled else old

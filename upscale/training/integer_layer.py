@@ -46,19 +46,23 @@ class IntegerLayer:
         self._kernels = TrainingLayer(shape, target, scratch)
         self._found = self._kernels.weight_gradient, self._kernels.bias_gradient
 
-    def forward(
-        self, weights: Mapping[str, Tensor], x: Tensor, plus: Tensor | None = None
-    ) -> Tensor:
+    def start_step(self, weights: Mapping[str, Tensor]) -> None:
         weight, *bias = (self._reordered(weights[name], 0) for name in self._conv.shapes)
         if self._transforms:
             weight = self._transforms[1] @ (weight.flatten(1) @ self._transforms[0].T)
-        self._weight = weight.contiguous()  # the backward pass reads it too
+        self._weight, self._bias = weight.contiguous(), next(iter(bias), None)
+        self._kernels.clear_gradients()
+
+    def forward(self, x: Tensor, plus: Tensor | None = None) -> Tensor:
         y = torch.empty(*x.shape[:3], self._conv.channels)
-        self._kernels.forward(*map(_address, (x, y, self._weight, next(iter(bias), None), plus)))
+        self._kernels.forward(*map(_address, (x, y, self._weight, self._bias, plus)))
         return y
 
-    def backward(self, dy: Tensor, dx: Tensor | None, adding: bool) -> Tensors:
+    def backward(self, dy: Tensor, dx: Tensor | None, adding: bool) -> None:
         self._kernels.backward(_address(dy), _address(dx), adding)
+
+    def gradients(self) -> Tensors:
+        """The sum over the backward passes of this step."""
         weight, bias = map(torch.from_numpy, self._found)
         if self._transforms:
             weight = (self._transforms[1].T @ weight.flatten(1) @ self._transforms[0]).view(

@@ -12,8 +12,10 @@ from upscale.networks import Network
 from upscale.networks.operations import Add, Conv, Enlarge, Image, Node, Offset
 from upscale.networks.symmetry import free_orbits
 from upscale.training.integer_layer import IntegerLayer, Tensors
+from upscale.training.losses import Loss
 
 _Backward = Callable[[Tensor], None]
+_CACHED_NUMBERS = 400_000  # in one map; beyond it the kernels wait for memory
 
 
 class IntegerPass:
@@ -23,7 +25,8 @@ class IntegerPass:
     """
 
     def __init__(self, network: Network, size: torch.Size, tied: bool, target: Target) -> None:
-        self._network = network
+        self._network, self._patches = network, _patches_at_once(network, size)
+        size = torch.Size([self._patches, *size[1:]])
         # A convolution does the work of the addition or pixel shuffle that alone reads it.
         self._convs: dict[Node, Conv] = {conv: conv for conv in network.convs}
         for node in network.nodes:
@@ -46,8 +49,20 @@ class IntegerPass:
         self._gradients: Tensors = {}
 
     def __call__(
-        self, weights: Mapping[str, Tensor], small: Tensor, loss_of: Callable[[Tensor], Tensor]
+        self, weights: Mapping[str, Tensor], small: Tensor, truth: Tensor, loss: Loss
     ) -> tuple[Tensor, Tensors]:
+        for layer in self._layers.values():
+            layer.start_step(weights)
+        self._gradients = {}
+        pieces = zip(small.split(self._patches), truth.split(self._patches), strict=True)
+        total = torch.stack([self._there_and_back(weights, *piece, loss) for piece in pieces]).sum()
+        for layer in self._layers.values():
+            self._gradients |= layer.gradients()
+        return total, self._gradients
+
+    def _there_and_back(
+        self, weights: Mapping[str, Tensor], small: Tensor, truth: Tensor, loss_of: Loss
+    ) -> Tensor:
         values, tape = {self._network.inputs[0]: small}, []
         for node in self._nodes:
             sources = self._sources(node)
@@ -58,13 +73,14 @@ class IntegerPass:
                 if self._last_reader[source] is node:
                     values.pop(source, None)
         large = values[self._network.output].requires_grad_()
-        loss = loss_of(large)
-        self._map_gradients[self._network.output] = torch.autograd.grad(loss, large)[0]
+        loss = loss_of(large, truth)
+        # The kernels read by address, and a loss that permutes the picture permutes its gradient.
+        self._map_gradients[self._network.output] = torch.autograd.grad(loss, large)[0].contiguous()
         while tape:
             node, backward = tape.pop()
             if node in self._map_gradients:
                 backward(self._map_gradients.pop(node))
-        return loss.detach(), dict(self._gradients)
+        return loss.detach()
 
     def _sources(self, node: Node) -> list[Node]:
         conv = self._convs.get(node, node)
@@ -77,7 +93,7 @@ class IntegerPass:
         conv, factor = self._convs[node], node.shuffle_factor
         layer, (source, *added) = self._layers[conv], self._sources(node)
         size = maps[0].shape
-        y = layer.forward(weights, *maps)
+        y = layer.forward(*maps)
 
         def backward(dy: Tensor) -> None:
             if factor > 1:
@@ -85,7 +101,7 @@ class IntegerPass:
             adding = source in self._map_gradients
             if not adding and _learns(source):
                 self._map_gradients[source] = torch.empty(size)
-            self._gradients |= layer.backward(dy, self._map_gradients.get(source), adding)
+            layer.backward(dy, self._map_gradients.get(source), adding)
             for other in added:
                 self._add_gradient(other, dy)
 
@@ -105,7 +121,9 @@ class IntegerPass:
 
         def backward(dy: Tensor) -> None:
             y.backward(dy)
-            self._gradients |= {name: t.grad for name, t in own.items() if t.grad is not None}
+            for name, tensor in own.items():
+                if tensor.grad is not None:
+                    self._gradients[name] = tensor.grad + self._gradients.get(name, 0)
             for source, x in zip(node.sources, maps, strict=True):
                 if x.grad is not None:
                     self._add_gradient(source, x.grad.contiguous())
@@ -117,6 +135,13 @@ class IntegerPass:
             self._map_gradients[node] += gradient
         elif _learns(node):
             self._map_gradients[node] = gradient
+
+
+def _patches_at_once(network: Network, size: torch.Size) -> int:
+    """A batch goes through in equal pieces, whose blocks' maps stay in the cache."""
+    count, height, width, _ = size
+    fitting = max(_CACHED_NUMBERS // (height * width * network.convs[0].channels), 1)
+    return next(patches for patches in range(fitting, 0, -1) if count % patches == 0)
 
 
 def _learns(node: Node) -> bool:

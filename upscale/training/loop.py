@@ -14,25 +14,22 @@ import torch
 from torch import Tensor
 
 from upscale.errors import UpscaleError
-from upscale.networks import Architecture, Network
-from upscale.networks.operations import MEAN_LEVEL, Multiply, enlarge, image
-from upscale.training.gradients import Gradients, absolute_loss, root_squared_loss
+from upscale.networks import Architecture
+from upscale.networks.operations import MEAN_LEVEL, Multiply
+from upscale.training.gradients import Gradients
 from upscale.training.growth import carried_over, fresh_weights, uncentred_layers
+from upscale.training.objective import Objective
 from upscale.training.optimiser import Optimiser
-from upscale.training.pairs import Pairs, TilePool
+from upscale.training.pairs import Pairs
 from upscale.training.pictures import Pictures
+from upscale.training.pool import Mix
 from upscale.training.recipe import Progress, Recipe
 from upscale.training.state import State, log_path, state_path, write_state
 from upscale.training.ties import Ties
-from upscale.training.validation import Validation
 from upscale.weights.checkpoint import Checkpoint, write_checkpoint
 
 _WARM_UP_STEPS = 50
-_SQUARED_FINISH = 0.25  # the last share of a run, which minimises what PSNR measures
 _SAVE_SECONDS = 20
-_COLLAPSE = 3.0  # dB below bilinear, which an untrained network already matches
-_MOST_LOSS = 0.25  # what an error of a pixel's whole range gives
-_FLAT = 35.0  # dB; bilinear scores more only on flat pictures, where it is no yardstick
 
 
 class Run:
@@ -42,7 +39,7 @@ class Run:
         self,
         architecture: Architecture,
         recipe: Recipe,
-        pool: TilePool,
+        mix: Mix,
         held_out: Pictures,
         out: Path,
         start: Checkpoint | State | None,
@@ -50,11 +47,11 @@ class Run:
         checks: int = 10,
     ) -> None:
         self.architecture, self.recipe, self.out = architecture, recipe, out
-        self._network, self._device = architecture.network, pool.tiles.device
+        self._network, self._device = architecture.network, mix.device
         self._gradients = Gradients(self._network, recipe.tied, self._device, threads)
         squares = any(isinstance(node, Multiply) for node in self._network.nodes)
-        self._pairs = Pairs(pool, architecture.scale, recipe.patch, recipe.photo, harsh=squares)
-        self._validation = Validation(held_out, architecture.scale, recipe.photo)
+        self._pairs = Pairs(mix, architecture.scale, recipe.patch, recipe.photo, harsh=squares)
+        self._objective = Objective(recipe, architecture.scale, held_out, self._device)
         self._checks, self._saved = checks, time.monotonic()
         self._uncentred = uncentred_layers(self._network)
         self._ties = Ties(self._network, self._device) if recipe.tied else None
@@ -67,11 +64,10 @@ class Run:
         }
         self._parameters = self._recentred(self._tied_if_asked(tensors), +1)
         self._optimiser = Optimiser(self._network, self._parameters)
-        bilinear = Network(enlarge(image(), "bilinear", architecture.scale))
-        self._floor = min(self._validation.psnr(bilinear, {}, self._device), _FLAT) - _COLLAPSE
         # A rehearsal compiles the kernels, which must not use up the run's time.
-        batch = self._pairs.batch(recipe.batch, np.random.default_rng(0))
-        self._gradients(self._weights(), *batch, absolute_loss)
+        random = np.random.default_rng(0)
+        batch = self._pairs.batch(recipe.batch, random)
+        self._gradients(self._weights(), *batch, self._objective.loss(0, random))
         if isinstance(start, State):
             self.progress = start.progress
             for name, tensor in self._tensors.items():
@@ -126,7 +122,7 @@ class Run:
         progress = self.progress
         random = np.random.default_rng([self.recipe.seed, progress.steps])
         small, truth = self._pairs.batch(self.recipe.batch, random)
-        loss = absolute_loss if share < 1 - _SQUARED_FINISH else root_squared_loss
+        loss = self._objective.loss(share, random)
         value, gradients = self._gradients(self._weights(), small, truth, loss)
         size = torch.nn.utils.get_total_norm(gradients.values()).item()
         usable = 0 < size < math.inf  # one harsh patch may overflow
@@ -134,8 +130,7 @@ class Run:
         progress.steps += 1
         progress.pixels += small[..., 0].numel()
         progress.loss = value if progress.loss is None else 0.98 * progress.loss + 0.02 * value
-        if progress.loss > _MOST_LOSS:
-            raise self._diverged()
+        self._stop_if_diverged()
         if usable:
             torch._foreach_div_(list(gradients.values()), size)  # so no batch swamps the momentum
             self._descend(gradients, share)
@@ -153,18 +148,17 @@ class Run:
         self._optimiser.step(gradients, rate, progress.steps)
 
     def _validate(self) -> None:
-        score = self._validation.psnr(self._network, self._weights(), self._device)
-        if score < self._floor:
-            raise self._diverged()
-        self.progress.psnr = score
+        self.progress.psnr = self._objective.psnr(self._network, self._weights())
+        self._stop_if_diverged()
         with log_path(self.out).open("a", encoding="utf-8") as log:
             log.write(f"{json.dumps(asdict(self.progress))}\n")
 
-    def _diverged(self) -> UpscaleError:
-        return UpscaleError(
-            f"{self.out}: training diverged at step {self.progress.steps}, so no weights were "
-            f"written; try a --rate below {self.recipe.rate:g}"
-        )
+    def _stop_if_diverged(self) -> None:
+        if self._objective.has_diverged(self.progress):
+            raise UpscaleError(
+                f"{self.out}: training diverged at step {self.progress.steps}, so no weights were "
+                f"written; try a --rate below {self.recipe.rate:g}"
+            )
 
     def _tied_if_asked(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         if not self._ties:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from upscale.networks import Network
+from upscale.training.precision import quickest_type
 
 _MOMENTUM = 0.95
 _WEIGHT_DECAY = 0.02
@@ -58,9 +59,10 @@ def _orthogonalised(matrices: Tensor) -> Tensor:
     tall = matrices.shape[1] > matrices.shape[2]
     x = matrices.mT if tall else matrices
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = x.to(quickest_type(x.device))  # the steps need no precision
     for _ in range(5):
         gram = x @ x.mT
         x = torch.baddbmm(
             x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
         )
-    return x.mT if tall else x
+    return (x.mT if tall else x).float()

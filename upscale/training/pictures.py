@@ -1,7 +1,7 @@
 """A folder of pictures to train on."""
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -45,24 +45,34 @@ class Pictures:
 
 
 def split(
-    folder: Path, validation: Path | None, warn: Callable[[str], None]
-) -> tuple[Pictures, Pictures]:
-    """The pictures to train on, and those held out. A folder always splits the same way."""
-    found = list(pictures_in(folder, recursive=True))
-    paths = [found[index] for index in np.random.default_rng(0).permutation(len(found))]
+    folders: Sequence[Path], validation: Path | None, warn: Callable[[str], None]
+) -> tuple[list[Pictures], Pictures]:
+    """Each folder's pictures to train on, and those held out. The split is always the same."""
+    found = [_in_fixed_disorder(folder) for folder in folders]
     if validation:
         held_out = list(pictures_in(validation, recursive=True))
-    elif len(paths) < 2:
-        raise UpscaleError(
-            f"{folder} needs two pictures or more, as some are held out; "
-            "add some, or give --validation"
-        )
     else:
-        wanted = min(max(round(len(paths) * _HELD_OUT_SHARE), 1), MOST_HELD_OUT)
-        held_out = list(islice(filter(_is_readable, paths), wanted))
+        most = max(MOST_HELD_OUT // len(folders), 1)
+        held_out = []
+        for folder, paths in zip(folders, found, strict=True):
+            if len(paths) < 2:
+                raise UpscaleError(
+                    f"{folder} needs two pictures or more, as some are held out; "
+                    "add some, or give --validation"
+                )
+            wanted = min(max(round(len(paths) * _HELD_OUT_SHARE), 1), most)
+            held_out += islice(filter(_is_readable, paths), wanted)
     unseen = {path.resolve() for path in held_out}
-    training = Pictures(folder, (path for path in paths if path.resolve() not in unseen), warn)
-    return training, Pictures(validation or folder, held_out[:MOST_HELD_OUT], warn)
+    training = [
+        Pictures(folder, (path for path in paths if path.resolve() not in unseen), warn)
+        for folder, paths in zip(folders, found, strict=True)
+    ]
+    return training, Pictures(validation or folders[0], held_out[:MOST_HELD_OUT], warn)
+
+
+def _in_fixed_disorder(folder: Path) -> list[Path]:
+    found = list(pictures_in(folder, recursive=True))
+    return [found[index] for index in np.random.default_rng(0).permutation(len(found))]
 
 
 def _is_readable(path: Path) -> bool:

@@ -26,6 +26,8 @@ class Recipe:
     tied: bool = False  # so that a turned picture gives the turned result
     photo: bool = False
     seed: int = 0
+    mix: tuple[float, ...] = ()  # how often each folder is drawn from; if empty, by its size
+    features: float = 0.0  # the weight of the feature loss
 
     @classmethod
     def suited_to(cls, device: str, from_scratch: bool) -> Self:

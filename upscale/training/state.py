@@ -14,7 +14,7 @@ from upscale.errors import UpscaleError
 from upscale.networks import Architecture, architecture_from, record_of
 from upscale.training.recipe import Progress, Recipe
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD = "upscale-training"
 
 

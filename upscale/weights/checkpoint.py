@@ -26,6 +26,15 @@ class Checkpoint:
     weights: Weights
 
 
+def blended(first: Checkpoint, second: Checkpoint, share: float) -> Checkpoint:
+    """`share` of the way to `second`. It works where one was trained a little from the other."""
+    weights = {
+        name: (1 - share) * tensor + share * second.weights[name]
+        for name, tensor in first.weights.items()
+    }
+    return Checkpoint(first.architecture, weights)
+
+
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     record = {"version": FORMAT_VERSION, **record_of(checkpoint.architecture)}
     halves = {

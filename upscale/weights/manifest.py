@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,20 @@ from upscale.atomic import atomic_file
 from upscale.errors import UpscaleError, explain
 from upscale.networks import Architecture, architecture_from, record_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "weights_manifest.json"
 SCORED_ON = ("Set5", "Set14", "B100")
 BUNDLED = Path(__file__).parent / "bundled"
+
+
+@dataclass(frozen=True)
+class Sharp:
+    """A second checkpoint of the same network, towards which `--detail` moves the weights."""
+
+    file: str
+    sha256: str
+    size: int
+    default_detail: float
 
 
 @dataclass(frozen=True)
@@ -28,16 +38,23 @@ class Entry:
     training: dict[str, Any] = field(default_factory=dict)
     repository: str | None = None  # where to download a file that is not in the package
     revision: str | None = None
+    sharp: Sharp | None = None
 
     @property
     def scale(self) -> int:
         return self.architecture.scale
 
+    @property
+    def files(self) -> list["Entry"]:
+        """An entry for each file: its own, and then the sharp one's."""
+        if not (sharp := self.sharp):
+            return [self]
+        return [self, replace(self, file=sharp.file, sha256=sharp.sha256, size=sharp.size)]
+
 
 @dataclass(frozen=True)
 class Manifest:
     default: str
-    default_for_lossy: str | None
     checkpoints: list[Entry]
 
     @property
@@ -82,13 +99,17 @@ def read_manifest(path: Path) -> Manifest:
                 name: {metric: float(score[metric]) for metric in ("psnr", "ssim")}
                 for name, score in dict(row.get("scores", {})).items()
             }
+            if "sharp" in row:
+                row["sharp"] = Sharp(**row["sharp"])
+                if not 0 <= row["sharp"].default_detail <= 1:
+                    raise ValueError("a default detail is outside 0..1")
             # A model's name becomes part of the results' file names.
             if any(sign in row["model"] for sign in "/\\"):
                 raise ValueError(f"the model name {row['model']} holds a slash")
             entries.append(Entry(**row))
         if not entries:
             raise ValueError("it lists no checkpoint")
-        return Manifest(record["default"], record.get("default_for_lossy"), entries)
+        return Manifest(record["default"], entries)
     except (ValueError, KeyError, TypeError) as error:
         raise UpscaleError(f"{path}: not a valid weights manifest ({explain(error)})") from error
 

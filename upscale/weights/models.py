@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from upscale.errors import UpscaleError, UsageError, suggestion
 from upscale.networks import Architecture
-from upscale.weights.checkpoint import Checkpoint, read_checkpoint
+from upscale.weights.checkpoint import Checkpoint, blended, read_checkpoint
 from upscale.weights.hub import SCHEME, HubFile, commit_of, fetch, parse_repository
 from upscale.weights.manifest import (
     BUNDLED,
@@ -30,8 +30,19 @@ class Variant:
 
     architecture: Architecture
     size: int
-    load: Callable[[], Checkpoint]
+    faithful: Callable[[], Checkpoint]
+    sharp: Callable[[], Checkpoint] | None = None
     entry: Entry | None = None
+
+    @property
+    def default_detail(self) -> float:
+        return self.entry.sharp.default_detail if self.entry and self.entry.sharp else 0
+
+    def load(self, detail: float | None = None) -> Checkpoint:
+        detail = self.default_detail if detail is None else detail
+        if not (self.sharp and detail):
+            return self.faithful()
+        return blended(self.faithful(), self.sharp(), detail)
 
 
 @dataclass(frozen=True)
@@ -47,6 +58,17 @@ class Model:
             if _DEFAULT_SCALE in self.variants
             else max(self.variants, default=_DEFAULT_SCALE)
         )
+
+    def check_detail(self, detail: float | None) -> None:
+        if detail is None:
+            return
+        if not 0 <= detail <= 1:
+            raise UsageError(f"the detail must be from 0 to 1, not {detail:g}")
+        if not any(variant.sharp for variant in self.variants.values()):
+            raise UsageError(
+                f"{self.name} has no sharp checkpoint to blend in, so no detail setting; "
+                f"leave that out, or use {own_manifest().default}"
+            )
 
 
 def manifest_of(hub: str | None, refresh: bool = False) -> Manifest:
@@ -107,13 +129,15 @@ def locate(entry: Entry) -> Path:
 
 
 def _from_entry(entry: Entry) -> Variant:
-    def load() -> Checkpoint:
+    def load(entry: Entry) -> Checkpoint:
         checkpoint = read_checkpoint(locate(entry), entry.scale)
         if checkpoint.architecture != entry.architecture:
             raise UpscaleError(f"{entry.file}: it holds another network than its manifest says")
         return checkpoint
 
-    return Variant(entry.architecture, entry.size, cache(load), entry)
+    faithful, *sharp = (cache(partial(load, file)) for file in entry.files)
+    size = sum(file.size for file in entry.files)
+    return Variant(entry.architecture, size, faithful, sharp[0] if sharp else None, entry)
 
 
 def _from_file(path: Path, source: str, scale: float | None, shown: str | None = None) -> Model:

@@ -35,7 +35,8 @@ _OWN_WEIGHTS = """
 The checkpoints marked * come with upscale. Its maintainers trained them: they are not the weights
 of the networks' authors. They are under CC BY-SA 4.0, and were trained on the Cloudinary Image
 Dataset '22, CLIC 2025, CQ100 (Celebi and Pérez-Delgado, 2023), the gb82 image set, Unsplash
-photographs, and illustrations by Kate Hazen.
+photographs, the Budgie and Lomiri wallpapers, illustrations by Kate Hazen, Pepper&Carrot by David
+Revoy, and Openclipart. upscale's LICENSE-WEIGHTS has the full credits.
 """
 
 
@@ -47,15 +48,13 @@ def push(address: str, models: Sequence[Model], public: bool) -> tuple[Manifest,
     repository, revision = parse_repository(address)
     api = hub.HfApi()
     with tempfile.TemporaryDirectory() as folder:
-        files = _gathered(models, Path(folder))
+        entries, paths = _gathered(models, Path(folder))
         with hub_errors(repository):
             api.create_repo(repository, private=not public, exist_ok=True)
             public = not api.model_info(repository).private
         earlier = _existing(HubFile(repository, revision, FILE_NAME))
-        manifest = _merged(
-            read_manifest(earlier) if earlier else None, [entry for entry, _ in files]
-        )
-        uploads: dict[str, bytes | Path] = {entry.file: path for entry, path in files}
+        manifest = _merged(read_manifest(earlier) if earlier else None, entries)
+        uploads: dict[str, bytes | Path] = dict(paths)
         uploads[FILE_NAME] = manifest.to_json()
         card = _existing(HubFile(repository, revision, _CARD))
         if not card or _CARD_MARK.encode() in card.read_bytes():
@@ -77,29 +76,30 @@ def push(address: str, models: Sequence[Model], public: bool) -> tuple[Manifest,
     return manifest, public
 
 
-def _gathered(models: Sequence[Model], folder: Path) -> list[tuple[Entry, Path]]:
-    files: dict[str, tuple[Entry, Path]] = {}
+def _gathered(models: Sequence[Model], folder: Path) -> tuple[list[Entry], dict[str, Path]]:
+    """The manifest's entries, and where each of their files is now."""
+    entries: dict[str, Entry] = {}
+    paths = {}
     for model in models:
         if not model.variants:
             raise UsageError(f"{model.name} has no weights to upload")
         for scale, variant in model.variants.items():
             if variant.entry:
-                entry, path = (
-                    replace(variant.entry, repository=None, revision=None),
-                    locate(variant.entry),
-                )
+                entry = replace(variant.entry, repository=None, revision=None)
+                paths |= {own.file: locate(own) for own in variant.entry.files}
             else:
                 # my-x2 and my-x4 become one model, with a name that is safe in a shell and a table.
                 name = (
                     re.sub(r"[^\w.-]+", "-", re.sub(rf"[-_]x{scale}$", "", model.name)).strip("-.")
                     or "model"
                 )
-                path = folder / f"{len(files)}-{name}.safetensors"
+                path = folder / f"{len(entries)}-{name}.safetensors"
                 write_checkpoint(path, variant.load())
                 entry = entry_for(name, path, variant.architecture)
-            if files.setdefault(entry.file, (entry, path))[0] != entry:
+                paths[entry.file] = path
+            if entries.setdefault(entry.file, entry) != entry:
                 raise UsageError(f"two checkpoints would both be {entry.file}; rename one")
-    return list(files.values())
+    return list(entries.values()), paths
 
 
 def _existing(remote: HubFile) -> Path | None:
@@ -114,11 +114,7 @@ def _merged(earlier: Manifest | None, entries: list[Entry]) -> Manifest:
         (entry.model, entry.scale): entry
         for entry in [*(earlier.checkpoints if earlier else []), *entries]
     }
-    default, own = earlier.default if earlier else entries[0].model, own_manifest()
-    for_lossy = earlier.default_for_lossy if earlier else None
-    if default == own.default and any(entry.model == own.default_for_lossy for entry in entries):
-        for_lossy = own.default_for_lossy
-    return Manifest(default, for_lossy, list(by_key.values()))
+    return Manifest(earlier.default if earlier else entries[0].model, list(by_key.values()))
 
 
 def _card(repository: str, manifest: Manifest) -> str:

@@ -41,11 +41,14 @@ class TrainingLayer:
         self._backward = cache(lambda *flags: self._compiled(BackwardKernel(shape, *flags)))
         size = 1 if shape.shifts else 2 * shape.radius + 1
         totals = self._totals[:, : shape.outputs]
-        # Views, which each backward pass fills anew.
+        # Views, to which each backward pass adds.
         self.weight_gradient = (
             totals[:-1].reshape(size, size, shape.inputs, -1).transpose(3, 2, 0, 1)
         )
         self.bias_gradient = totals[-1]
+
+    def clear_gradients(self) -> None:
+        self._totals.fill(0)
 
     def forward(self, x: int, y: int, weight: int, bias: int, plus: int) -> None:
         record = self._record
@@ -56,7 +59,6 @@ class TrainingLayer:
     def backward(self, dy: int, dx: int, adding: bool) -> None:
         """The weight must still be where the forward pass found it."""
         self._record["y"], self._record["x"] = dy, dx
-        self._totals.fill(0)
         self._backward(bool(dx), adding)(self._address)
 
     def _compiled(self, kernel: Kernel) -> Callable[[int], None]:

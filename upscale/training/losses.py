@@ -1,0 +1,31 @@
+"""How far results are from their truths, pixel by pixel. Each loss is a sum over the patches."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from upscale.scoring.metrics import LUMA
+
+Loss = Callable[[Tensor, Tensor], Tensor]  # of results and truths, N×H×W×3
+_BAD_ERROR = 0.1
+LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
+
+
+def absolute_loss(large: Tensor, truth: Tensor, luma_share: float = LUMA_SHARE) -> Tensor:
+    return _softened(_by_patch(large - truth, torch.abs, luma_share))
+
+
+def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
+    """The root for each patch, so that the busiest patches do not take over."""
+    return _softened((_by_patch(large - truth, torch.square, LUMA_SHARE) + 1e-8).sqrt())
+
+
+def _softened(errors: Tensor) -> Tensor:
+    """Their sum, in which a patch that is far out counts for little more than a bad one."""
+    return _BAD_ERROR * (errors / _BAD_ERROR).log1p().sum()
+
+
+def _by_patch(error: Tensor, size: Callable[[Tensor], Tensor], luma_share: float) -> Tensor:
+    luma = size(error @ error.new_tensor(LUMA)).mean((1, 2))
+    return torch.lerp(size(error).mean((1, 2, 3)), luma, luma_share)
