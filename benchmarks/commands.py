@@ -17,20 +17,23 @@ from PIL import Image
 
 from upscale import Upscaler
 from upscale.engines.cpu.engine import CpuEngine
-from upscale.engines.cpu.layout import Layout, Shape
+from upscale.engines.cpu.layout import Layout
+from upscale.engines.cpu.numbers import FP32
 from upscale.engines.cpu.program import Program
+from upscale.engines.cpu.schedule import Shape
 from upscale.engines.cpu.target import host_target
 from upscale.engines.cpu.workspace import Workspace
 from upscale.images.description import FrameBands
-from upscale.images.inspect import inspect
-from upscale.images.read import read_frames
-from upscale.images.write import write_picture
+from upscale.images.read import inspect, read_frames
+from upscale.jobs.pictures import outcome
 from upscale.jobs.request import Request
 from upscale.networks import PRESETS
-from upscale.sizing import Goal
-from upscale.tiling import Tiler
+from upscale.pipeline.enlarger import Settings
+from upscale.pipeline.sizing import Goal
+from upscale.pipeline.tiling import tiled
+from upscale.predictors.graph import GraphPredictor
+from upscale.predictors.models import open_model
 from upscale.weights.manifest import BUNDLED
-from upscale.weights.models import find_model
 
 HERE = Path(__file__).resolve().parent
 SAMPLE = np.asarray(Image.open(HERE.parent / "samples" / "astronaut.png"))
@@ -89,7 +92,7 @@ def start_up():
 def threads():
     pixels, upscalers = (
         picture(640, 360),
-        [Upscaler(device="cpu", threads=count) for count in (1, 2)],
+        [Upscaler("scnet-t", device="cpu", threads=count) for count in (1, 2)],
     )
     one, two = np.min(
         [[best(lambda u=u: u(pixels), 1) for u in upscalers] for _ in range(3)], axis=0
@@ -103,8 +106,8 @@ class WorkCounter(CpuEngine):
     done = needed = 0
 
     def run(self, network, tile, advance):
-        program = Program(network, self._weights, host_target(), bf16=False)
-        layout = Layout(program, Shape.of(tile, program), 1)
+        program = Program(network, self._weights, host_target(), FP32)
+        layout = Layout(program, Shape.of(tile, program, 1))
         steps = layout.place(Workspace(), tile)["records"][0]
         cost = program.work
         self.done += cost @ (
@@ -116,13 +119,10 @@ class WorkCounter(CpuEngine):
 
 def overlap():
     for model in PRESETS:
-        checkpoint = find_model(model).variants[4].load()
-        counter = WorkCounter(checkpoint.weights, 1, False)
-        list(
-            Tiler(checkpoint.architecture.network, checkpoint.weights, counter).bands(
-                picture(1920, 1080), np.uint8
-            )
-        )
+        checkpoint = open_model(model).stored("run")[4].load()
+        counter = WorkCounter(checkpoint.weights, 1)
+        predictor = GraphPredictor(checkpoint.architecture.network, checkpoint.weights, counter)
+        list(tiled(predictor, picture(1920, 1080), np.uint8))
         yield (
             f"Work spent on overlap, 1920×1080, {model}",
             f"{counter.done / counter.needed - 1:.1%}",
@@ -154,14 +154,15 @@ def plain_script():
 
 
 def files():
-    pixels, request = picture(1280, 720), Request(Goal(4), find_model("scnet-t"))
-    result = Upscaler(device="cpu")(pixels)
+    pixels, request = picture(1280, 720), Request(Goal(4), Settings(open_model("scnet-t")))
+    result = Upscaler("scnet-t", device="cpu")(pixels)
     for source in map(Path, (saved("hd.png", pixels), saved("hd.jpg", pixels, quality=90))):
 
         def read_and_write(source=source):
             described = inspect(source)
             list(read_frames(source, described))
-            write_picture(io.BytesIO(), request.outcome(described).picture, [FrameBands([result])])
+            large = outcome(described, request).picture
+            large.format.write(io.BytesIO(), large, [FrameBands([result])])
 
         whole = job(source, turns=2)
         yield (
@@ -174,7 +175,7 @@ def folder():
     os.mkdir("many")
     for index in range(1000):
         saved(f"many/{index}.png", picture(128, 128, index % 256))
-    large, upscaler = picture(1280, 720), Upscaler(device="cpu")
+    large, upscaler = picture(1280, 720), Upscaler("scnet-t", device="cpu")
     rate, seconds = 1280 * 720 / best(lambda: upscaler(large), 2), job("many", turns=1)
     yield (
         "1,000 pictures of 128×128",

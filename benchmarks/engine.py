@@ -18,13 +18,16 @@ from peak import peak_gflops
 from PIL import Image
 
 from upscale.engines.cpu.engine import CpuEngine
+from upscale.engines.cpu.numbers import BY_NAME
 from upscale.engines.cpu.target import host_target
-from upscale.engines.onnx_export import to_onnx
-from upscale.networks import PRESETS, SCNet
+from upscale.networks import PRESETS
+from upscale.networks.families.scnet import SCNet
+from upscale.networks.onnx_export import to_onnx
 from upscale.networks.symmetry import is_tied
-from upscale.resources import usable_cores
-from upscale.tiling import Tiler
-from upscale.weights.models import find_model
+from upscale.pipeline.tiling import tiled
+from upscale.predictors.graph import GraphPredictor
+from upscale.predictors.models import open_model
+from upscale.system.resources import usable_cores
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "astronaut.png"
 TOLERANCE = {"fp32": 1e-3, "bf16": 0.1}
@@ -77,8 +80,8 @@ def time_case(checkpoint, size, target, rivals, args):
             name: (w * noise(1, 1e-4, w.shape)).astype(w.dtype) for name, w in weights.items()
         }
     picture = np.asarray(Image.open(SAMPLE).resize(size)) / np.float32(255)
-    tiler = Tiler(
-        network, weights, CpuEngine(weights, args.threads, args.precision == "bf16", target)
+    predictor = GraphPredictor(
+        network, weights, CpuEngine(weights, args.threads, BY_NAME[args.precision], target)
     )
     planes = picture.transpose(2, 0, 1)[None].copy()
     forms = {"plain": to_onnx(network, weights)}
@@ -87,7 +90,7 @@ def time_case(checkpoint, size, target, rivals, args):
     # Eager PyTorch would not fuse the halved form's additions.
     largest = network.widest * picture[..., 0].nbytes
     takers = ["OpenVINO", "ONNX Runtime"][: 1 if largest > TWO_SESSIONS_BYTES else 2]
-    runs = {"upscale": lambda: list(tiler.bands(picture, np.float32))}
+    runs = {"upscale": lambda: list(tiled(predictor, picture, np.float32))}
     runs |= {
         (name, form): run
         for name, make in rivals.items()
@@ -145,7 +148,7 @@ def main():
     cases, leads = {}, []
     for model in args.models:
         for scale in args.scales:
-            checkpoint = find_model(model).variants[scale].load()
+            checkpoint = open_model(model).stored("run")[scale].load()
             for text in args.sizes:
                 width, height = size = tuple(map(int, text.split("x")))
                 times = cases[model, scale, size] = time_case(

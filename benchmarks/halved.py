@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from upscale.engines.onnx_export import Graph
+from upscale.networks.onnx_export import Graph
 from upscale.networks.operations import Tap
 from upscale.networks.symmetry import free_orbits
 

@@ -10,13 +10,13 @@ from llvmlite import ir
 
 from upscale.engines.cpu.emit import FLOAT, Code, Variable
 from upscale.engines.cpu.jit import address_of
-from upscale.engines.cpu.kernels import multiply_add
+from upscale.engines.cpu.numbers import BY_NAME, NumberFormat
 
 
 @dataclass(frozen=True)
 class PeakLoop:
     sums: int
-    bf16: bool
+    numbers: NumberFormat
     rounds: int = 50_000_000
 
     def emit(self, target):
@@ -30,14 +30,14 @@ class PeakLoop:
         sums = [Variable(total) for total in sums]
         with code.count(0, self.rounds):
             for total in sums:
-                total.value = multiply_add(target, self.bf16, a, b, total.value)
+                total.value = self.numbers.multiply_add(target, a, b, total.value)
         for i, total in enumerate(sums):
             (memory + i * size).store(total.value)
         return code.finish()
 
 
 def peak_gflops(target, threads, precision):
-    loop = PeakLoop(target.registers * 3 // 4, precision == "bf16")
+    loop = PeakLoop(target.registers * 3 // 4, BY_NAME[precision])
     run = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address_of(loop, target))
     memory = np.zeros((threads, loop.sums + 2, target.lanes), np.float32)
     times = []
@@ -46,4 +46,13 @@ def peak_gflops(target, threads, precision):
             started = time.perf_counter()
             list(pool.map(run, [own.ctypes.data for own in memory]))
             times.append(time.perf_counter() - started)
-    return threads * loop.rounds * loop.sums * target.lanes * 2 * (1 + loop.bf16) / min(times) / 1e9
+    return (
+        threads
+        * loop.rounds
+        * loop.sums
+        * target.lanes
+        * 2
+        * loop.numbers.per_lane
+        / min(times)
+        / 1e9
+    )

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from upscale.training.vgg import VGG, standardised
+from upscale.training.vgg import VGG, lpips_weights, standardised
 from upscale.weights.hub import HubFile, fetch
 
 RESNET = HubFile("timm/resnet18.a1_in1k", None, "model.safetensors")
@@ -32,9 +32,9 @@ class Distances:
     def __init__(self) -> None:
         self._vgg = VGG(5, torch.device("cpu"), torch.float32)
         self._resnet = safetensors.torch.load_file(fetch(RESNET))
-        lpips = _published("lpips", "lpips/weights/v0.1/vgg.pth")
-        self._lpips = [lpips[f"lin{stage}.model.1.weight"] for stage in range(5)]
-        dists = _published("dists-pytorch", "DISTS_pytorch/weights.pt")
+        self._lpips = [weights[:, None, None] for weights in lpips_weights()]
+        published = distribution("dists-pytorch").locate_file("DISTS_pytorch/weights.pt")
+        dists = torch.load(published, "cpu", weights_only=True)
         both = torch.stack([dists["alpha"].flatten(), dists["beta"].flatten()])
         self._dists = both / both.sum()
 
@@ -76,11 +76,6 @@ class Distances:
                 x = (x + layer(y, f"{name}.conv2", f"{name}.bn2")).relu()
             stages.append(x)
         return stages
-
-
-def _published(package: str, file: str) -> dict[str, Tensor]:
-    """Read without importing the package, which would need torchvision."""
-    return torch.load(distribution(package).locate_file(file), "cpu", weights_only=True)
 
 
 def _unit_length(x: Tensor) -> Tensor:

@@ -12,14 +12,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from upscale.engines.cpu.engine import CpuEngine
+from upscale.engines.cpu.numbers import BF16
 from upscale.engines.torch_engine import TorchEngine
-from upscale.resources import usable_cores
+from upscale.pipeline.tiling import tiled
+from upscale.predictors.graph import GraphPredictor
+from upscale.predictors.models import open_model
 from upscale.scoring.datasets import find_dataset
 from upscale.scoring.score import Method, score
-from upscale.tiling import Tiler
-from upscale.weights.checkpoint import read_checkpoint
+from upscale.system.resources import usable_cores
 from upscale.weights.manifest import SCORED_ON, own_manifest
-from upscale.weights.models import locate
 
 
 class WideSums(TorchDispatchMode):
@@ -53,14 +54,14 @@ def parse_arguments():
 
 
 def method_for(entry, args):
-    weights = read_checkpoint(locate(entry)).weights
+    weights = open_model(entry.model).stored("score")[entry.scale].load().weights
     if args.device:
         engine = WideSumsEngine(weights, args.device, args.precision)
     else:
-        engine = CpuEngine(weights, usable_cores(), bf16=True)
-    tiler = Tiler(entry.architecture.network, weights, engine)
+        engine = CpuEngine(weights, usable_cores(), BF16)
+    predictor = GraphPredictor(entry.architecture.network, weights, engine)
     return Method(
-        entry.model, entry.scale, lambda _, small: np.vstack([*tiler.bands(small, np.uint8)])
+        entry.model, entry.scale, lambda _, small: np.vstack([*tiled(predictor, small, np.uint8)])
     )
 
 

@@ -19,12 +19,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from upscale.atomic import atomic_file
-from upscale.engines.devices import resolve_device
-from upscale.networks import PRESETS, SCNet
-from upscale.resources import usable_cores
+from upscale import Upscaler
+from upscale.engines.choice import resolve_device
+from upscale.networks import PRESETS
+from upscale.networks.families.scnet import SCNet
 from upscale.scoring.datasets import Dataset, find_dataset
 from upscale.scoring.score import model_method, score
+from upscale.system.files import atomic_file
+from upscale.system.resources import usable_cores
 from upscale.training.growth import block_weights, stays_tied, with_twin
 from upscale.training.loop import Run, train
 from upscale.training.pictures import split
@@ -32,7 +34,6 @@ from upscale.training.pool import Mix
 from upscale.training.recipe import Recipe
 from upscale.training.state import read_state, state_path
 from upscale.training.validation import Validation
-from upscale.upscaler import Upscaler
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
 from upscale.weights.manifest import BUNDLED, FILE_NAME, SCORED_ON, Entry, entry_for, read_manifest
 

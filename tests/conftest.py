@@ -14,6 +14,7 @@ def private_place(tmp_path, tmp_path_factory, monkeypatch):
     """Each test works in its own folder, away from the user's caches and from the real hub."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("HF_HOME", str(tmp_path / ".hf"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     for name in ("UPSCALE_DATASETS", "UPSCALE_HUB", "HF_TOKEN", "HF_HUB_CACHE"):

@@ -61,10 +61,11 @@ def load(path, **options):
 
 
 def files_in(folder):
+    """Less the record of what made them, whose lines come in no fixed order."""
     return {
         p.relative_to(folder).as_posix(): p.read_bytes()
         for p in Path(folder).rglob("*")
-        if p.is_file()
+        if p.is_file() and p.name != ".upscale-record"
     }
 
 

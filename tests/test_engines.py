@@ -28,26 +28,31 @@ from upscale.engines.base import TileTooLargeError
 from upscale.engines.cpu import jit
 from upscale.engines.cpu.engine import CpuEngine
 from upscale.engines.cpu.kernels import ProductKernel
-from upscale.engines.cpu.lowering import Product, lower
+from upscale.engines.cpu.numbers import BF16, BY_NAME, FP32
 from upscale.engines.cpu.target import Target, host_target
 from upscale.engines.cpu.tied_kernel import TiedKernel
+from upscale.engines.lowering import Product, lower
 from upscale.engines.torch_engine import TorchEngine, gpu_devices
-from upscale.networks import SCFFN, SCNet
-from upscale.networks.scnet import SHIFTS
+from upscale.networks.families.compact import Compact
+from upscale.networks.families.scffn import SCFFN
+from upscale.networks.families.scnet import SHIFTS, SCNet
 from upscale.networks.symmetry import is_tied
-from upscale.resources import usable_cores, usable_memory
-from upscale.tiling import Tiler
+from upscale.pipeline.tiling import tiled
+from upscale.predictors.graph import GraphPredictor
+from upscale.predictors.models import open_model
+from upscale.system.resources import usable_cores
 from upscale.weights.checkpoint import read_checkpoint
 from upscale.weights.manifest import own_manifest
-from upscale.weights.models import find_model, locate
+from upscale.weights.models import locate
 
 ENGINES = {
-    "cpu": lambda weights: CpuEngine(weights, threads=2, bf16=False),
+    "cpu": lambda weights: CpuEngine(weights, threads=2),
     "torch": lambda weights: TorchEngine(weights, "cpu", "fp32"),
 }
 VARIANTS = [
     *(SCFFN(scale) for scale in (2, 3, 4)),
     SCFFN(3, "direct"),
+    *(Compact(scale, channels, 4) for scale, channels in ((1, 8), (2, 10), (4, 16), (5, 7))),
     *(SCNet(2, 16, 2, shift=shift) for shift in SHIFTS),
     *(
         SCNet(scale, 24, 3, head)
@@ -58,10 +63,9 @@ weights_of = cache(random_weights)
 each_kind_of_weights = pytest.mark.parametrize("make", [random_weights, tied_weights])
 
 
-def run(architecture, weights, engine, picture, dtype=np.float32, **options):
-    return np.concatenate(
-        list(Tiler(architecture.network, weights, engine, **options).bands(picture, dtype))
-    )
+def run(architecture, weights, engine, picture, dtype=np.float32, tile=None, **options):
+    predictor = GraphPredictor(architecture.network, weights, engine, tile)
+    return np.concatenate(list(tiled(predictor, picture, dtype, **options)))
 
 
 def noise(height, width):
@@ -84,15 +88,18 @@ def test_engines_reproduce_the_authors_implementation(engine, head, scale):
 @pytest.mark.parametrize("architecture", VARIANTS, ids=repr)
 def test_engines_agree_at_any_size(architecture, make):
     weights = make(architecture)
-    tilers = [Tiler(architecture.network, weights, engine(weights)) for engine in ENGINES.values()]
+    predictors = [
+        GraphPredictor(architecture.network, weights, engine(weights))
+        for engine in ENGINES.values()
+    ]
 
     @given(st.integers(1, 14), st.integers(1, 70))
     @example(1, 1)
     def check(height, width):
         picture = noise(height, width)
         expected = reference(architecture, weights, picture)
-        for tiler in tilers:  # one engine for every size, so that stale memory would show
-            result = np.concatenate(list(tiler.bands(picture, np.float32)))
+        for predictor in predictors:  # one engine for every size, so that stale memory would show
+            result = np.concatenate(list(tiled(predictor, picture, np.float32)))
             assert difference(result, expected).max() < 1e-5
 
     check()
@@ -119,22 +126,22 @@ def test_one_untied_number_is_not_lost():
     "architecture", [SCFFN(4), SCNet(4, 16, 3, "bilinear", "shift16")], ids=repr
 )
 @pytest.mark.parametrize(
-    "feature_bytes", [0, 500_000, 10**9], ids=["recomputed", "first kept", "kept"]
+    "spare_memory", [0, 1_000_000, 10**9], ids=["recomputed", "first kept", "kept"]
 )
-def test_tiles_give_the_same_pixels_as_one_piece(engine, architecture, feature_bytes):
+def test_tiles_give_the_same_pixels_as_one_piece(engine, architecture, spare_memory):
     weights = weights_of(architecture)
     picture = (
         noise(27, 91) * np.linspace(0, 1, 91, dtype=np.float32)[:, None]
     )  # tiles' means differ
-    tiled = run(
+    result = run(
         architecture,
         weights,
         ENGINES[engine](weights),
         picture,
         tile=17,
-        feature_bytes=feature_bytes,
+        spare_memory=spare_memory,
     )
-    assert difference(tiled, reference(architecture, weights, picture)).max() < 1e-5
+    assert difference(result, reference(architecture, weights, picture)).max() < 1e-5
 
 
 @pytest.mark.parametrize("model", ["scnet-b", "scffn"])
@@ -142,10 +149,11 @@ def test_tiles_give_the_same_pixels_as_one_piece(engine, architecture, feature_b
 def test_threads_change_nothing_and_tiles_at_most_one_level(model, precision):
     picture = SAMPLE[:150, :40]
     one = Upscaler(model, 2, device="cpu", precision=precision, threads=1)(picture)
-    for threads in (2, 7):
-        assert np.array_equal(
-            Upscaler(model, 2, device="cpu", precision=precision, threads=threads)(picture), one
-        )
+    checkpoint = open_model(model).stored("run")[2].load()
+    for threads in (2, 7):  # on the engine itself, since `Upscaler` stops at the machine's cores
+        engine = CpuEngine(checkpoint.weights, threads, BY_NAME[precision])
+        result = run(checkpoint.architecture, checkpoint.weights, engine, picture, np.uint8)
+        assert np.array_equal(result, one)
     assert (
         difference(
             Upscaler(model, 2, device="cpu", precision=precision, tile=38)(picture), one
@@ -155,25 +163,27 @@ def test_threads_change_nothing_and_tiles_at_most_one_level(model, precision):
 
 
 @each_kind_of_weights
-@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize("numbers", [FP32, BF16], ids=["fp32", "bf16"])
 @pytest.mark.parametrize(
     ("lanes", "registers"), [(4, 32), (8, 16), (16, 32)], ids=["NEON", "AVX2", "AVX-512"]
 )
-@pytest.mark.parametrize("architecture", [SCFFN(2), SCNet(3, 24, 2, "bilinear")], ids=repr)
-def test_every_processors_register_tile_is_right(architecture, lanes, registers, bf16, make):
+@pytest.mark.parametrize(
+    "architecture", [SCFFN(2), SCNet(3, 24, 2, "bilinear"), Compact(2, 16, 4)], ids=repr
+)
+def test_every_processors_register_tile_is_right(architecture, lanes, registers, numbers, make):
     target = replace(host_target(), lanes=lanes, registers=registers, bf16_dot=False)
     weights, picture = make(architecture), noise(9, 101)
-    result = run(architecture, weights, CpuEngine(weights, 2, bf16, target), picture, tile=60)
+    result = run(architecture, weights, CpuEngine(weights, 2, numbers, target), picture, tile=60)
     worst = difference(result, reference(architecture, weights, picture)).max()
-    assert 1e-5 < worst < 1 / 255 if bf16 else worst < 1e-5
+    assert 1e-5 < worst < 1 / 255 if numbers == BF16 else worst < 1e-5
 
 
 @pytest.mark.skipif(not host_target().triple.startswith("x86"), reason="needs LLVM's x86 back end")
 @pytest.mark.parametrize(
     "kernel",
     [
-        ProductKernel(8, bf16=True, times=False, slope=0.0, plus=True, out=True, out_bf16=True),
-        TiedKernel(16, 16, bf16=True, times=False, slope=0.0, plus=True),
+        ProductKernel(8, BF16, times=False, slope=0.0, plus=True, out=True, out_packed=BF16),
+        TiedKernel(16, 16, BF16, times=False, slope=0.0, plus=True),
     ],
     ids=["plain", "tied"],
 )
@@ -191,7 +201,7 @@ def test_the_bf16_instruction_matches_its_emulation(make):
     weights = make(architecture)
     targets = host_target(), replace(host_target(), bf16_dot=False)
     results = [
-        run(architecture, weights, CpuEngine(weights, 2, True, target), picture)
+        run(architecture, weights, CpuEngine(weights, 2, BF16, target), picture)
         for target in targets
     ]
     assert difference(*results).max() < 1 / 255
@@ -219,7 +229,7 @@ def test_deep_pictures_stay_in_fp32():
 @pytest.mark.parametrize("model", ["scnet-t", "scffn"])
 @pytest.mark.parametrize(("precision", "levels"), [("fp32", 1), ("fp16", 1), ("bf16", 6)])
 def test_the_torch_engine_matches_the_cpu_engine(device, model, precision, levels):
-    checkpoint = find_model(model).variants[2].load()
+    checkpoint = open_model(model).stored("run")[2].load()
     engine = TorchEngine(
         checkpoint.weights, gpu_devices()[0] if device == "gpu" else "cpu", precision
     )
@@ -236,8 +246,8 @@ def test_the_torch_engine_matches_the_cpu_engine(device, model, precision, level
 def test_a_picture_that_fits_a_device_whole_still_has_bands_to_overlap():
     architecture, picture = SCNet(2, 16, 2), noise(120, 9)
     weights = weights_of(architecture)
-    tiler = Tiler(architecture.network, weights, ENGINES["torch"](weights))
-    assert len(bands := list(tiler.bands(picture, np.float32))) == 3
+    predictor = GraphPredictor(architecture.network, weights, ENGINES["torch"](weights))
+    assert len(bands := list(tiled(predictor, picture, np.float32))) == 3
     assert difference(np.concatenate(bands), reference(architecture, weights, picture)).max() < 1e-5
 
 
@@ -284,14 +294,6 @@ def test_compiled_code_survives_a_race_damage_and_an_unwritable_cache(photo, mon
     )  # not even root can make a folder in a file
     upscale(photo, "-o", "d.png")
     assert len({Path(f"{name}.png").read_bytes() for name in "abcd"}) == 1
-
-
-def test_a_containers_limits_are_respected(tmp_path):
-    (tmp_path / "cpu.max").write_text("max 100000\n")
-    assert usable_cores(tmp_path) == usable_cores(tmp_path / "none")
-    (tmp_path / "cpu.max").write_text("50000 100000\n")
-    (tmp_path / "memory.max").write_text("1000000\n")
-    assert (usable_cores(tmp_path), usable_memory(tmp_path)) == (1, 1_000_000)
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no affinity")

@@ -12,13 +12,8 @@ import pytest
 from PIL import Image
 from support import COMMAND, PHOTO, SAMPLE, error, files_in, rows, save, upscale
 
-from upscale import UpscaleError
-from upscale.atomic import atomic_file, remove_abandoned
-from upscale.jobs.plan import Destination, make_plan
-from upscale.jobs.request import Request
-from upscale.jobs.run import Runner
-from upscale.sizing import Goal
-from upscale.weights.models import find_model
+from upscale import UpscaleError, Upscaler
+from upscale.system.files import atomic_file, remove_abandoned
 
 QUICK = ("-m", "nearest", "-s", 2)
 
@@ -105,23 +100,6 @@ def test_an_existing_output_stops_the_run_before_it_starts():
     assert files_in("dir_x2") == {"b.JPG": b"precious"}
     upscale("dir", *QUICK, "--overwrite")
     assert Image.open("dir_x2/b.JPG").size == (96, 64)
-
-
-def test_resume_redoes_only_what_is_missing_outdated_or_wrong():
-    for name in ("done", "missing", "old", "small"):
-        save(f"dir/{name}.png", PHOTO)
-    upscale("dir", *QUICK)
-    expected = files_in("dir_x2")
-    Path("dir_x2/missing.png").unlink()
-    os.utime("dir_x2/old.png", (1, 1))
-    save("dir_x2/small.png", PHOTO)
-    assert [row["status"] for row in rows("dir", *QUICK, "--resume")] == [
-        "skipped",
-        "done",
-        "done",
-        "done",
-    ]
-    assert files_in("dir_x2") == expected
 
 
 def test_one_bad_file_does_not_stop_the_rest():
@@ -212,10 +190,8 @@ def test_a_full_disk_ends_the_run_and_leaves_nothing_partial(monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     monkeypatch.setattr(os, "fsync", full)
-    request = Request(Goal(2), find_model("nearest"))
-    jobs = make_plan([Path("dir")], Destination(), request).jobs
     with pytest.raises(UpscaleError, match="the disk is full"):
-        list(Runner(request, jobs, "cpu", 1).run(lambda job, share: None))
+        Upscaler("nearest", 2).enlarge_file("dir/a.png", "dir_x2/")
     assert (len(attempts), files_in("dir_x2")) == (1, {})
 
 

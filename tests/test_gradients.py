@@ -8,9 +8,10 @@ from support import SAMPLE, random_weights, tied_weights
 
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_engine import gpu_devices
-from upscale.networks import SCFFN, SCNet
+from upscale.networks.families.scffn import SCFFN
+from upscale.networks.families.scnet import SCNet
 from upscale.training.gradients import Gradients, torch_pass
-from upscale.training.integer_pass import IntegerPass
+from upscale.training.kernels.integer_pass import IntegerPass
 from upscale.training.losses import root_squared_loss
 from upscale.training.ties import Ties
 

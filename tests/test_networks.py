@@ -7,7 +7,9 @@ from support import random_weights, reference
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from upscale.networks import PRESETS, SCFFN, SCNet
+from upscale.networks import PRESETS
+from upscale.networks.families.scffn import SCFFN
+from upscale.networks.families.scnet import SCNet
 
 
 @pytest.mark.parametrize(

@@ -13,10 +13,15 @@ import pytest
 import pyvips
 import tifffile
 from PIL import GifImagePlugin, Image, ImageSequence
-from support import PHOTO, SAMPLE, difference, error, load, reduced, rows, save, upscale
+from support import PHOTO, SAMPLE, difference, error, files_in, load, reduced, rows, save, upscale
 
 from upscale import Upscaler
-from upscale.weights.models import find_model
+from upscale.jobs import footprint
+from upscale.jobs.plan import Destination, make_plan
+from upscale.jobs.request import Request
+from upscale.pipeline.enlarger import Settings
+from upscale.pipeline.sizing import Goal
+from upscale.predictors.models import open_model
 
 # With `nearest`, each result has one right value.
 EXACT = ("-m", "nearest", "-s", 2)
@@ -62,7 +67,7 @@ def test_png_stands_in_where_the_format_cannot_hold_the_result():
     save("in/wide.webp", np.tile(PHOTO[:1], (1, 200, 1)))
     save("in/still.gif", PHOTO)
     lines = upscale("in", *EXACT).stdout.splitlines()
-    assert sorted(path.name for path in Path("in_x2").iterdir()) == [
+    assert sorted(files_in("in_x2")) == [
         "icon.png",
         "still.png",
         "wide.png",
@@ -302,7 +307,9 @@ def test_heic_becomes_jpeg_and_names_its_extra_where_that_is_absent():
     (row,) = rows("a.heic", *EXACT)
     assert row["output"] == "a_x2_nearest.jpg"
     assert difference(reduced(decoded(row["output"]), 2), SAMPLE[:64, :96]).mean() < 3
-    without = "import sys; sys.modules['pillow_heif'] = None; from upscale.cli import main; main()"
+    without = (
+        "import sys; sys.modules['pillow_heif'] = None; from upscale.__main__ import main; main()"
+    )
     done = subprocess.run([sys.executable, "-c", without, "a.heic"], capture_output=True, text=True)
     assert (done.returncode, "heic extra" in done.stderr) == (1, True)
 
@@ -369,17 +376,11 @@ def test_a_job_that_cannot_fit_in_memory_is_refused():
 
 
 def test_an_output_that_cannot_stream_must_fit_in_memory(monkeypatch):
-    from upscale.images import formats
-    from upscale.jobs import footprint
-    from upscale.jobs.plan import Destination, make_plan
-    from upscale.jobs.request import Request
-    from upscale.sizing import Goal
-
     monkeypatch.setattr(footprint, "usable_memory", lambda: 500_000_000)
-    model, inputs = find_model("scnet-t"), [Path(claiming(4000, 3000))]
+    request = Request(Goal(4), Settings(open_model("scnet-t")))
     png, jpeg = (
-        make_plan(inputs, Destination(), Request(Goal(4), model, kind)).jobs[0]
-        for kind in (formats.PNG, formats.JPEG)
+        make_plan([Path(claiming(4000, 3000))], Destination(), request.in_format(name)).results[0]
+        for name in ("png", "jpeg")
     )
     assert png.error is None
     assert "use --format png" in jpeg.error

@@ -10,19 +10,10 @@ from support import ROOT, upscale
 from upscale.weights.manifest import own_manifest
 
 COMMANDS = ["", "score", "info", "compare", "train", "export", "pull", "push"]
+# Each may import those after it.
 LAYERS = [
-    {"__init__", "__main__", "cli"},
-    {"training"},
-    {"scoring"},
-    {"jobs", "comparison"},
-    {"upscaler"},
-    {"alpha", "sizing"},
-    {"tiling"},
-    {"engines"},
-    {"weights"},
-    {"networks", "images"},
-    {"atomic", "resources"},
-    {"errors"},
+    *("__main__", "cli", "training", "scoring", "jobs", "pipeline", "predictors", "engines"),
+    *("weights", "networks", "video", "images", "system"),
 ]
 
 
@@ -58,15 +49,23 @@ def test_the_model_card_has_the_manifests_scores():
         assert f"| x{entry.scale} | `{entry.model}` | {scores} |" in card
 
 
+def imported_layers(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "a relative import"
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            paths = [f"{prefix}{alias.name}".split(".") for alias in node.names]
+            yield from (path[1] for path in paths if path[0] == "upscale" and path[1:])
+
+
+def test_every_form_of_import_is_seen():
+    source = "import upscale.cli\nfrom upscale import jobs\nfrom upscale.video.codecs import CODECS"
+    assert list(imported_layers(source)) == ["cli", "jobs", "video"]
+
+
 def test_imports_run_one_way():
-    depth = {name: index for index, layer in enumerate(LAYERS) for name in layer}
     for path in (ROOT / "upscale").rglob("*.py"):
         own = path.relative_to(ROOT / "upscale").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("upscale."):
-                other = node.module.split(".")[1]
-                assert (
-                    other in (own, "cli")
-                    if depth[other] == depth[own]
-                    else depth[other] > depth[own]
-                ), (path, other)
+        if own != "__init__":  # which only names the public interface
+            allowed = {*LAYERS[LAYERS.index(own) :], "__version__"}
+            assert set(imported_layers(path.read_bytes())) <= allowed, path

@@ -26,7 +26,8 @@ from support import (
 
 from upscale import UpscaleError
 from upscale.engines.torch_module import evaluate
-from upscale.networks import SCFFN, SCNet
+from upscale.networks.families.scffn import SCFFN
+from upscale.networks.families.scnet import SCNet
 from upscale.networks.symmetry import is_tied
 from upscale.scoring.matlab import imresize
 from upscale.training.growth import carried_over, stays_tied, with_twin

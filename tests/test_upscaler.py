@@ -11,8 +11,8 @@ from support import GOLDEN, PHOTO, SAMPLE, difference, reduced
 
 from upscale import UpscaleError, Upscaler
 from upscale.images import resample
-from upscale.sizing import Goal, chain_for
-from upscale.weights.models import find_model
+from upscale.pipeline.sizing import Goal, chain_for
+from upscale.predictors.models import open_model
 
 X2 = Upscaler("scnet-t", 2, device="cpu", precision="fp32")
 FLOATS = PHOTO / np.float32(255)
@@ -134,7 +134,7 @@ def test_an_odd_factor_is_the_next_scale_reduced_once(monkeypatch):
     ],
 )
 def test_the_cheapest_chain_is_taken(model, factor, scales):
-    assert chain_for(find_model(model), (10, 10), (round(10 * factor),) * 2).scales == scales
+    assert chain_for(open_model(model), (10, 10), (round(10 * factor),) * 2).scales == scales
 
 
 def test_a_chain_is_its_scales_in_turn():
@@ -185,7 +185,7 @@ def test_wrap_equals_the_middle_of_a_tiled_texture(model, scale):
 )
 def test_progress_adds_up_to_one(options):
     shares, upscaler = [], Upscaler(**options)
-    list(upscaler.bands(np.dstack([PHOTO, disc()]), Goal(upscaler.scale), shares.append))
+    list(upscaler._enlarger.bands(np.dstack([PHOTO, disc()]), Goal(upscaler.scale), shares.append))
     assert sum(shares) == pytest.approx(1)
 
 

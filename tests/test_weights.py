@@ -10,7 +10,8 @@ import torch
 from support import GOLDEN, ROOT, SAMPLE, SHARED, error, needs_shared, random_weights, reduced, rows
 
 from upscale import UpscaleError, Upscaler
-from upscale.networks import PRESETS, SCNet
+from upscale.networks import PRESETS
+from upscale.networks.families.scnet import SCNet
 from upscale.scoring.matlab import imresize
 from upscale.scoring.metrics import luma, psnr
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint, write_checkpoint

@@ -1,20 +1,19 @@
-"""Enlarge pictures with SCNet and SCFFN."""
+"""Enlarge pictures and videos."""
 
-from typing import TYPE_CHECKING
-
-from upscale.errors import UpscaleError
-
+TYPE_CHECKING = False  # type checkers take it as true; importing typing would delay the start
 if TYPE_CHECKING:
-    from upscale.upscaler import Upscaler
+    from upscale.jobs.upscaler import Upscaler
+    from upscale.system.errors import UpscaleError
 
 __all__ = ["UpscaleError", "Upscaler"]
 __version__ = "0.1.0"
+_HOMES = {"Upscaler": "upscale.jobs.upscaler", "UpscaleError": "upscale.system.errors"}
 
 
 def __getattr__(name: str) -> object:
-    # On demand, so that `upscale --help` does not wait for NumPy.
-    if name == "Upscaler":
-        from upscale.upscaler import Upscaler
+    """On demand, so that `upscale --help` does not wait for NumPy."""
+    import importlib
 
-        return Upscaler
-    raise AttributeError(f"module 'upscale' has no attribute '{name}'")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'upscale' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)

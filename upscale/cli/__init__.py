@@ -4,7 +4,6 @@ import glob
 import io
 import logging
 import os
-import signal
 import sys
 import warnings
 from difflib import get_close_matches
@@ -17,7 +16,7 @@ from upscale import __version__
 from upscale.cli import batch, compare, export, info, pull, push, score, train
 from upscale.cli.help import GroupedCommand, examples, write_options
 from upscale.cli.output import report_error
-from upscale.errors import UpscaleError, UsageError, explain
+from upscale.system.errors import UpscaleError, UsageError, explain
 
 _OWN_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 
@@ -109,8 +108,6 @@ def main() -> NoReturn:
     except (UpscaleError, OSError, MemoryError) as error:
         report_error(explain(error))
         status = 2 if isinstance(error, UsageError) else 1
-    except KeyboardInterrupt:
-        status = 130
     sys.exit(status)
 
 
@@ -120,8 +117,6 @@ def _prepare_process() -> None:
     # Libraries remark on odd files at length; what matters reaches users as our own one line.
     warnings.simplefilter("ignore")
     logging.disable()
-    # Unwind, as Ctrl-C does, so that temporary files are removed.
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for stream in ("stdout", "stderr"):  # print would send a closed one's lines to the other
         setattr(sys, stream, getattr(sys, stream) or open(os.devnull, "w"))  # noqa: SIM115
     for text in (sys.stdout, sys.stderr):  # on Windows, a pipe's code page lacks most names

@@ -2,10 +2,12 @@
 
 import glob
 import os
+import re
 import shutil
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -13,15 +15,16 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from upscale.cli import options
-from upscale.errors import UsageError
-from upscale.resources import DEFAULT_MEGAPIXELS
+from upscale.system.errors import UsageError
+from upscale.system.resources import DEFAULT_MEGAPIXELS
 
 EXAMPLES = [
     "upscale photo.png -s 4 -m scnet-l",
     "upscale holiday/ -r --width 3840 --out large/",
+    "upscale clip.mp4 -s 2",
     "upscale - < small.jpg > large.jpg",
 ]
-_SIZE, _FILES, _PICTURE = "Size", "Files", "Picture"
+_SIZE, _FILES, _PICTURE, _VIDEO = "Size", "Files", "Picture", "Video"
 _STREAM = "-"
 
 
@@ -32,10 +35,16 @@ def _factor(text: str) -> float:
         raise BadParameter(f"'{text}' is not a number") from None
 
 
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"(\d+:){0,2}(\d+\.?\d*|\.\d+)", text):
+        raise BadParameter(f"'{text}' is not a time, such as 12.5 or 1:30")
+    return float(sum(float(part) * 60**i for i, part in enumerate(reversed(text.split(":")))))
+
+
 def batch(
     words: Annotated[
         list[str],
-        Argument(metavar="INPUT...", help="Pictures and folders, or - for standard input."),
+        Argument(metavar="INPUT...", help="Pictures, videos and folders, or - for standard input."),
     ],
     scale: Annotated[
         float | None,
@@ -108,7 +117,7 @@ def batch(
         bool,
         Option(
             "--resume",
-            help="Skip finished outputs; redo those that are outdated or of the wrong size.",
+            help="Skip finished outputs; redo those made from another input or other options.",
             rich_help_panel=_FILES,
         ),
     ] = False,
@@ -138,8 +147,8 @@ def batch(
             "--format",
             metavar="NAME",
             autocompletion=options.format_names,
-            help="png, jpeg, webp, avif, tiff, gif, bmp, ico, tga, qoi or pnm. Default: the "
-            "input's.",
+            help="png, jpeg, webp, avif, jxl, tiff, gif, bmp, ico, tga, qoi or pnm; mp4, mov, "
+            "mkv or webm. Default: the input's.",
             rich_help_panel=_PICTURE,
         ),
     ] = None,
@@ -149,7 +158,7 @@ def batch(
             min=1,
             max=100,
             metavar="N",
-            help="For JPEG and WebP (default 95) and AVIF (90).",
+            help="For JPEG, WebP and JPEG XL (default 95), AVIF and video (90).",
             rich_help_panel=_PICTURE,
         ),
     ] = None,
@@ -172,7 +181,33 @@ def batch(
             rich_help_panel=_PICTURE,
         ),
     ] = None,
+    videos: Annotated[
+        bool, Option("--videos", help="Do a folder's videos too.", rich_help_panel=_VIDEO)
+    ] = False,
+    codec: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="h264, hevc, vp9, av1, or the lossless ffv1. Default: h264; hevc for ten bits; "
+            "vp9 in WebM.",
+            rich_help_panel=_VIDEO,
+        ),
+    ] = None,
+    start: Annotated[
+        float | None,
+        Option(
+            metavar="TIME",
+            parser=_seconds,
+            help="Begin here: in seconds, or as 1:30.",
+            rich_help_panel=_VIDEO,
+        ),
+    ] = None,
+    duration: Annotated[
+        float | None,
+        Option(metavar="TIME", parser=_seconds, help="Do only this much.", rich_help_panel=_VIDEO),
+    ] = None,
     device: options.Device = "auto",
+    engine: options.Engine = "auto",
     precision: options.Precision = "auto",
     tile: options.Tile = None,
     threads: options.Threads = None,
@@ -180,38 +215,46 @@ def batch(
     as_json: options.Json = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
 ) -> None:
-    """Enlarge pictures and folders with SCNet or SCFFN."""
+    """Enlarge pictures, videos and folders."""
     from upscale.cli.batch_report import Reporter
-    from upscale.images.formats import format_named
+    from upscale.engines.choice import Compute
     from upscale.jobs.plan import Destination, destination_of, make_plan
     from upscale.jobs.request import Request
-    from upscale.jobs.run import Runner
-    from upscale.jobs.safety import check_outputs
-    from upscale.sizing import Goal
-    from upscale.weights.models import find_model
+    from upscale.jobs.run import enlarger_for, made_safe, run_here
+    from upscale.pipeline.enlarger import Settings
+    from upscale.pipeline.sizing import Goal
+    from upscale.predictors.models import open_model
+    from upscale.video.options import VideoOptions
 
     if out == "":
         raise UsageError("the name after --out is empty")
-    if resume and overwrite:
-        raise UsageError("give --resume or --overwrite, not both")
     inputs = [match for word in words for match in _matches(word)]
-    if len(inputs) == 2 and out is None and inputs[0].is_file() and not os.path.lexists(inputs[1]):
+    if (
+        len(inputs) == 2
+        and out is None
+        and os.path.isfile(inputs[0])
+        and not os.path.lexists(inputs[1])
+    ):
         raise UsageError(f"{inputs[1]}: no such input; to name the result, put --out before it")
     from_stream = Path(_STREAM) in inputs
     to_stream = out == _STREAM or (from_stream and out is None)
     if from_stream or to_stream:
         _check_streams(inputs, from_stream, to_stream, as_json)
     destination = Destination() if to_stream else destination_of(out, inputs)
-    kind = format_named(format_name) if format_name else None
-    if destination.file:
-        kind, asked = format_named(destination.file.suffix), kind
-        if asked not in (None, kind):
-            raise UsageError(f"--format {format_name} contradicts the name {out}; drop one of them")
-    found = find_model(model, scale, hub)
-    goal = Goal(
-        found.default_scale if (scale, width, height) == (None,) * 3 else scale, width, height
+    found = open_model(model, scale, hub)
+    compute = Compute(device, engine, precision, threads, tile)
+    no_size = (scale, width, height) == (None, None, None)
+    request = Request(
+        Goal(found.default_scale if no_size else scale, width, height),
+        Settings(found, detail, ensemble, wrap, compute),
+        quality=quality,
+        strip=strip,
+        dpi=dpi,
+        megapixels=max_megapixels,
+        video=VideoOptions(codec and codec.lower(), start, duration),
     )
-    request = Request(goal, found, kind, quality, strip, dpi, max_megapixels)
+    for name in filter(None, [format_name, destination.extension]):
+        request = request.in_format(name)
 
     with ExitStack() as stack:
         # Streams pass through files, so that a failure leaves no partial picture in a pipe.
@@ -226,21 +269,14 @@ def batch(
                 shutil.copyfileobj(sys.stdin.buffer, file)
         if spool and to_stream:
             destination = Destination(file=spool / "stdout")
-        plan = make_plan(inputs, destination, request, recursive)
-        check_outputs(plan.jobs, overwrite, resume, strip)
-        runner = Runner(
-            request,
-            plan.jobs,
-            device,
-            threads,
-            detail=detail,
-            precision=precision,
-            tile=tile,
-            ensemble=ensemble,
-            wrap=wrap,
-        )
-        Reporter(plan, spool, quiet, as_json, to_stream).follow(None if dry_run else runner)
-        if any(job.status == "failed" for job in plan.jobs):
+        plan = make_plan(inputs, destination, request, recursive, videos)
+        reporter = Reporter(*plan, spool, quiet, as_json, to_stream)
+        with reporter.always_listing():
+            results = reporter.results = made_safe(plan.results, request, overwrite, resume)
+            enlarger = enlarger_for(results, request)  # so that a dry run checks the options too
+            run = partial(run_here, list(results), request, enlarger, recorded=not to_stream)
+            reporter.follow(None if dry_run else run)
+        if any(result.status == "failed" for result in reporter.results):
             raise typer.Exit(1)
         if to_stream and destination.file and not dry_run:
             with destination.file.open("rb") as result:
@@ -257,7 +293,7 @@ def _matches(word: str) -> list[Path]:
 
 
 def _check_streams(inputs: list[Path], from_stream: bool, to_stream: bool, as_json: bool) -> None:
-    if len(inputs) > 1 or (not from_stream and inputs[0].is_dir()):
+    if len(inputs) > 1 or (not from_stream and os.path.isdir(inputs[0])):
         raise UsageError("- stands for a single picture; give one input")
     if from_stream and (not sys.stdin or sys.stdin.isatty()):
         raise UsageError("nothing is piped to standard input; pipe a picture in, or name a file")

@@ -3,9 +3,10 @@
 import shutil
 import sys
 import time
-from collections import Counter
-from contextlib import closing
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from upscale.cli.output import (
@@ -17,88 +18,98 @@ from upscale.cli.output import (
     report_error,
     report_warning,
 )
-from upscale.jobs.plan import Job, Plan, counted
-from upscale.jobs.run import Runner
+from upscale.jobs.job import Job, Result
+from upscale.jobs.plan import counted
+from upscale.jobs.run import JobAdvance, jobs_to_do
+from upscale.system.errors import UpscaleError, explain
+
+_RATE_SECONDS = 20  # over which frames a second are counted
 
 
 @dataclass
 class Reporter:
-    plan: Plan
+    results: list[Result]  # as far as they have come
+    passed_over: Counter[str]
     spool: Path | None  # the folder whose files stand for standard input and output
     quiet: bool
     as_json: bool
     to_stream: bool
+    _recent: deque[tuple[float, float]] = field(default_factory=deque)  # times, and frames done
 
-    def follow(self, runner: Runner | None) -> None:
-        """Report a run as it goes; without a runner, only what it would do."""
-        jobs, started = self.plan.jobs, time.perf_counter()
-        to_do = [job for job in jobs if job.status == "planned"]
-        if not self.quiet and (to_do or len(jobs) > 1):
-            pixels = sum(job.pixels for job in to_do)
-            passed = (
-                f"; passed over: {counted(self.plan.passed_over)}" if self.plan.passed_over else ""
-            )
-            remark(
-                f"{plural(len(to_do), 'file')} to write, {plural(pixels, 'output pixel')}{passed}"
-            )
+    @contextmanager
+    def always_listing(self) -> Iterator[None]:
+        """With `--json`, the list is printed however the run ends."""
         try:
-            if not runner:
-                for job in jobs:
-                    self._report(job)
-                return
-            with (
-                progress_bar(sum(map(_work, to_do)), not self.quiet) as bar,
-                closing(
-                    runner.run(lambda job, share: bar(share * _work(job), job.source.name))
-                ) as finished,
-            ):
-                for job in finished:
-                    self._report(job)
+            yield
+        except (UpscaleError, OSError, MemoryError) as error:
+            cause = explain(error)
+            self.results = [r.failed(cause) if r.status == "planned" else r for r in self.results]
+            raise
         finally:
             if self.as_json:
-                print_json([self._row(job) for job in jobs])
-        counts = Counter(job.status for job in jobs)
-        if len(jobs) > 1 and (counts["failed"] or not self.quiet):
+                print_json([self._row(result) for result in self.results])
+
+    def follow(self, run: Callable[[JobAdvance], Generator[Result]] | None) -> None:
+        """Report a run as it goes; without one, only what it would do."""
+        to_do, started = jobs_to_do(self.results), time.perf_counter()
+        if not self.quiet and (to_do or len(self.results) > 1):
+            pixels = plural(sum(job.estimate.pixels for job in to_do), "output pixel")
+            passed = f"; passed over: {counted(self.passed_over)}" if self.passed_over else ""
+            remark(f"{plural(len(to_do), 'file')} to write, {pixels}{passed}")
+        if not run:
+            for result in self.results:
+                self._report(result)
+            return
+        with progress_bar(sum(map(_work, to_do)), not self.quiet) as bar:
+            finished = run(lambda job, share: bar(share * _work(job), self._label(job, share)))
+            with closing(finished):
+                for index, result in enumerate(finished):
+                    self.results[index] = result
+                    self._report(result)
+        counts = Counter[str](result.status for result in self.results)
+        if len(self.results) > 1 and (counts["failed"] or not self.quiet):
             remark(f"{counted(counts)} in {time.perf_counter() - started:.1f} s")
 
-    def _report(self, job: Job) -> None:
-        source = self._name(job.source)
-        if job.error or not (job.size and job.new_size):
-            return report_error(f"{source}: {job.error}")
-        for warning in job.warnings if job.status != "skipped" else []:
+    def _label(self, job: Job, share: float) -> str:
+        frames, now = share * job.estimate.video_frames, time.monotonic()
+        if not 0 < frames < 2:  # more at once are those that an earlier run made
+            return job.source.name
+        self._recent.append((now, frames + (self._recent[-1][1] if self._recent else 0)))
+        while now - self._recent[0][0] > _RATE_SECONDS:
+            self._recent.popleft()
+        (then, before), (_, done) = self._recent[0], self._recent[-1]
+        return f"{(done - before) / max(now - then, 1e-3):.1f} frames/s  {job.source.name}"
+
+    def _report(self, result: Result) -> None:
+        source, job = self._name(result.source), result.job
+        if result.error or not job:
+            return report_error(f"{source}: {result.error}")
+        for warning in result.warnings:
             report_warning(f"{source}: {warning}")
         if self.quiet or self.as_json:
             return None
-        output, parts = self._name(job.output), ["{}×{} → {}×{}".format(*job.size, *job.new_size)]
-        if job.status == "skipped":
-            parts.append("skipped: done already")
+        output, estimate = self._name(job.output), job.estimate
+        parts = ["{}×{} → {}×{}".format(*estimate.size, *estimate.new_size)]
+        if result.status == "skipped":
+            parts.append(f"skipped: {'done already' if result.model else result.notes[0]}")
         else:
-            parts += [job.model or ""] if job.macs or job.size != job.new_size else []
-            parts += [job.device or "", f"{job.seconds:.2f} s"] if job.seconds else []
-            parts += [f"({note})" for note in job.notes]
+            parts += (
+                [result.model or ""] if estimate.macs or estimate.size != estimate.new_size else []
+            )
+            parts += [result.device or "", f"{result.seconds:.2f} s"] if result.seconds else []
+            parts += [f"({note})" for note in result.notes]
         line = "  ".join([f"{source} → {output}", *parts])
         if sys.stdout.isatty() and len(line) > shutil.get_terminal_size().columns:
             line = "  ".join([output, *parts])  # its name tells the source
         return (remark if self.to_stream else report)(line)
 
-    def _row(self, job: Job) -> dict[str, object]:
-        return {
-            "input": self._name(job.source),
-            "output": self._name(job.output) if job.output else None,
-            "status": job.status,
-            "input_size": job.size,
-            "output_size": job.new_size,
-            "model": job.model,
-            "device": job.device,
-            "seconds": job.seconds and round(job.seconds, 3),
-            "notes": job.notes,
-            "warnings": job.warnings,
-            "error": job.error,
-        }
+    def _row(self, result: Result) -> dict[str, object]:
+        return result.row() | {"input": self._name(result.source)}
 
-    def _name(self, path: Path | None) -> str:
-        return "-" if path and path.parent == self.spool else str(path)
+    def _name(self, path: Path) -> str:
+        return "-" if path.parent == self.spool else str(path)
 
 
 def _work(job: Job) -> int:
-    return job.macs + 1000 * job.pixels  # encoding a pixel takes about as long as this many
+    # Encoding a pixel takes about as long as a thousand multiply-adds.
+    return job.estimate.macs + 1000 * job.estimate.pixels

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from upscale.cli import options
 from upscale.cli.output import report
-from upscale.errors import UsageError
+from upscale.system.errors import UsageError
 
 EXAMPLES = [
     "upscale compare photo.png",
@@ -39,21 +39,23 @@ def compare(
     """Show one crop as bicubic and each model enlarge it."""
     import numpy as np
 
-    from upscale.atomic import atomic_file
-    from upscale.comparison import PANEL, comparison, detailed_crop
-    from upscale.engines.base import Box
+    from upscale.engines.choice import Compute
+    from upscale.images.box import Box
     from upscale.images.description import Description, FrameBands, Page
     from upscale.images.formats import format_named
     from upscale.images.read import read_rgb
-    from upscale.images.write import write_picture
     from upscale.jobs.safety import prepare_output
-    from upscale.upscaler import Upscaler
+    from upscale.pipeline.comparison import PANEL, comparison, detailed_crop
+    from upscale.pipeline.enlarger import Enlarger, Settings
+    from upscale.predictors.models import open_model
+    from upscale.system.files import atomic_file
     from upscale.weights.models import manifest_of
 
     out = out or picture.parent / f"{picture.stem}_x{scale}_compare.png"
     kind = format_named(out.suffix)
     names = dict.fromkeys(["bicubic", *(models or manifest_of(hub).models)])
-    upscalers = [Upscaler(name, scale, device="cpu", threads=threads, hub=hub) for name in names]
+    compute = Compute("cpu", threads=threads)
+    enlargers = [Enlarger(Settings(open_model(n, scale, hub), compute=compute)) for n in names]
     pixels = read_rgb(picture, in_srgb=True)
     if crop:
         x, y, width, height = options.whole_numbers(crop, "X,Y,W,H")
@@ -71,11 +73,11 @@ def compare(
     else:
         box = detailed_crop(pixels, PANEL // scale)
     prepare_output(out, [picture], overwrite)
-    sheet = comparison(pixels, box, upscalers, scale)
+    sheet = comparison(pixels, box, enlargers, scale)
     if problem := kind.size_problem(sheet.size):
         raise UsageError(f"{out}: {problem}; write a .png")
     with atomic_file(out, overwrite) as file:
-        write_picture(
+        kind.write(
             file, Description(kind, (Page(sheet.size, 3),)), [FrameBands([np.asarray(sheet)])]
         )
     report(f"{picture} → {out}  crop {box.left},{box.top},{box.width},{box.height}")

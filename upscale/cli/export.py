@@ -1,6 +1,5 @@
 """`upscale export`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,7 @@ from typer import Option
 
 from upscale.cli import options
 from upscale.cli.output import report
-from upscale.errors import UpscaleError, UsageError
+from upscale.system.errors import UsageError, extra_module
 
 EXAMPLES = ["upscale export -m scnet-l -s 4", "upscale export -m my.safetensors --out my.onnx"]
 
@@ -35,16 +34,13 @@ def export(
     hub: options.Hub = None,
 ) -> None:
     """Write a model as ONNX, with free height and width."""
-    if not find_spec("onnx"):
-        raise UpscaleError(
-            "exporting needs the export extra: run `pip install '.[export]'` in upscale's folder"
-        )
-    from upscale.atomic import atomic_file
-    from upscale.engines.onnx_export import to_onnx
+    extra_module("onnx", "export", "exporting")
     from upscale.jobs.safety import prepare_output
-    from upscale.weights.models import find_model
+    from upscale.networks.onnx_export import to_onnx
+    from upscale.predictors.models import open_model
+    from upscale.system.files import atomic_file
 
-    found = find_model(model, scale, hub)
+    found = open_model(model, scale, hub)
     found.check_detail(detail)
     scale = found.default_scale if scale is None else scale
     if scale not in found.variants:
@@ -52,7 +48,7 @@ def export(
             f"{found.name} has no network at x{scale}; `upscale info` lists what there is"
         )
     out = out or Path(f"{found.name}-x{scale}.onnx")
-    checkpoint = found.variants[scale].load(detail)
+    checkpoint = found.stored("export")[scale].load(detail)
     prepare_output(out, [Path(found.source)], overwrite)
     with atomic_file(out, overwrite) as file:
         file.write(to_onnx(checkpoint.architecture.network, checkpoint.weights).SerializeToString())

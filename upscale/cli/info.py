@@ -7,11 +7,12 @@ from typer import Option
 
 from upscale.cli import options
 from upscale.cli.output import print_json, print_table, report
-from upscale.errors import UsageError
+from upscale.system.errors import UsageError
 
 if TYPE_CHECKING:
     from upscale.networks import Network
-    from upscale.weights.models import Variant
+    from upscale.predictors.base import Variant
+    from upscale.predictors.models import Model
 
 EXAMPLES = [
     "upscale info",
@@ -36,14 +37,15 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """List the models, with their size, cost and scores."""
-    from upscale.weights.models import find_model, manifest_of
+    from upscale.predictors.models import open_model
+    from upscale.weights.models import manifest_of
 
     width, height = options.whole_numbers(size, "WxH")
     models = [
-        find_model(name, scale, hub) for name in ([model] if model else manifest_of(hub).models)
+        open_model(name, scale, hub) for name in ([model] if model else manifest_of(hub).models)
     ]
     rows = [
-        _row(found.name, variant, width * height, layers)
+        _row(found, variant, width * height, layers)
         for found in models
         for own_scale, variant in sorted(found.variants.items())
         if scale in (None, own_scale)
@@ -68,19 +70,26 @@ def info(
         _print_detail(row)
 
 
-def _row(name: str, variant: "Variant", output_pixels: int, layers: bool) -> dict[str, Any]:
-    from upscale.networks import record_of
-
-    network = variant.architecture.network
-    input_pixels = output_pixels / network.scale**2
-    macs = round(network.macs * input_pixels)
-    row: dict[str, Any] = {"model": name, "scale": network.scale, "params": network.parameters}
-    row |= {"macs": macs, "flops": 2 * macs, "reach": network.reach, "file_size": variant.size}
-    row |= {
-        "architecture": record_of(variant.architecture),
-        "scores": variant.entry.scores if variant.entry else {},
+def _row(model: "Model", variant: "Variant", output_pixels: int, layers: bool) -> dict[str, Any]:
+    """What we cannot count in another library's model is None."""
+    stored, contract = variant.stored, variant.contract
+    input_pixels = output_pixels / contract.scale**2
+    macs = round(contract.macs * input_pixels) if stored else None
+    row: dict[str, Any] = {
+        "model": model.name,
+        "scale": contract.scale,
+        "params": variant.parameters,
+        "macs": macs,
+        "flops": macs and 2 * macs,
+        "reach": contract.margin if contract.exact else None,
+        "file_size": stored.size if stored else model.path and model.path.stat().st_size,
+        "architecture": dict(variant.facts),
+        "scores": stored.entry.scores if stored and stored.entry else {},
+        "detail": stored.default_detail if stored and stored.sharp else None,
     }
-    return row | ({"layers": _layers(network, input_pixels)} if layers else {})
+    if layers and stored:
+        row["layers"] = _layers(stored.architecture.network, input_pixels)
+    return row
 
 
 def _layers(network: "Network", input_pixels: float) -> list[dict[str, Any]]:
@@ -109,16 +118,16 @@ def _print_summary(rows: list[dict[str, Any]]) -> None:
     from upscale.weights.manifest import SCORED_ON
 
     def cells(row: dict[str, Any]) -> list[object]:
-        work = [f"{row[key] / 1e9:.1f}" for key in ("macs", "flops")]
+        work = [f"{row[key] / 1e9:.1f}" if row[key] else "-" for key in ("macs", "flops")]
         scores = [
             f"{row['scores'][name]['psnr']:.2f}" if name in row["scores"] else "-"
             for name in SCORED_ON
         ]
         return [
             f"{row['model']} x{row['scale']}",
-            f"{row['params']:,}",
+            f"{row['params']:,}" if row["params"] else "-",
             *work,
-            row["reach"],
+            row["reach"] or "-",
             f"{row['file_size'] / 1e6:.2f}",
             *scores,
         ]
@@ -135,6 +144,8 @@ def _print_detail(row: dict[str, Any]) -> None:
         f"{row['model']}: "
         f"{', '.join(f'{key} {value}' for key, value in row['architecture'].items())}"
     )
+    if row["detail"] is not None:
+        report(f"  default detail {row['detail']:g}")
     for name, score in row["scores"].items():
         report(f"  {name}: PSNR {score['psnr']:.2f}, SSIM {score['ssim']:.4f}")
     if "layers" in row:

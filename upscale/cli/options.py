@@ -8,7 +8,7 @@ from typer import BadParameter, Option
 
 MODEL_HELP = (
     "scnet-real, scnet-photo, scnet-t, scnet-b, scnet-l, scffn, bicubic, nearest, "
-    "a .safetensors or .pth file, or hf://owner/repo[@revision]/file."
+    "a .safetensors, .pth or .onnx file, or hf://owner/repo[@revision]/file."
 )
 MODEL, ENGINE = "Model", "Engine"
 PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
@@ -16,15 +16,18 @@ PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
 
 def model_names() -> list[str]:
     from upscale.weights.manifest import own_manifest
-    from upscale.weights.models import PLAIN
+    from upscale.weights.models import INTERPOLATIONS
 
-    return [*own_manifest().models, *PLAIN]
+    return [*own_manifest().models, *INTERPOLATIONS]
 
 
 def format_names() -> list[str]:
-    from upscale.images.formats import WRITTEN
+    from upscale.images import formats
+    from upscale.video import containers
 
-    return [kind.name.lower() for kind in WRITTEN]
+    return [kind.extensions[0][1:] for kind in formats.WRITTEN] + [
+        kind.extensions[0][1:] for kind in containers.WRITTEN
+    ]
 
 
 Detail = Annotated[
@@ -41,6 +44,15 @@ Device = Annotated[
     str,
     Option(
         "--device", metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.", rich_help_panel=ENGINE
+    ),
+]
+Engine = Annotated[
+    str,
+    Option(
+        "--engine",
+        metavar="NAME",
+        help="auto, fused (the CPU's own) or torch, for the networks that upscale describes.",
+        rich_help_panel=ENGINE,
     ),
 ]
 Precision = Annotated[
@@ -66,7 +78,7 @@ Threads = Annotated[
     Option(
         "--threads",
         metavar="N",
-        help="CPU threads; all the usable cores by default.",
+        help="CPU threads; at most, and by default, all the usable cores.",
         rich_help_panel=ENGINE,
     ),
 ]

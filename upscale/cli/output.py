@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Protocol
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+json_printed = False  # a run that ends without its list gets an empty one
 
 
 class Bar(Protocol):
@@ -36,6 +37,8 @@ def report_warning(message: str) -> None:
 
 
 def print_json(rows: object) -> None:
+    global json_printed
+    json_printed = True
     print(json.dumps(rows, indent=2, allow_nan=False))
 
 

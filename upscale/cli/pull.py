@@ -20,14 +20,16 @@ def pull(
 ) -> None:
     """Download models ahead of time, or bring them up to date."""
     from upscale.weights.hub import SCHEME, HubFile, fetch
-    from upscale.weights.models import find_model, locate, manifest_of
+    from upscale.weights.models import locate, locate_model, manifest_of
 
     manifest = manifest_of(hub, refresh=True)
     for name in [*(names or []), *(models or [])] or manifest.models:
         if name.startswith(SCHEME):
             report(f"{name}  {fetch(HubFile.parse(name), refresh=True)}")
             continue
-        model = find_model(name, hub=hub)
-        for scale, variant in model.variants.items():
-            for place in map(locate, variant.entry.files) if variant.entry else [name]:
-                report(f"{model.name} x{scale}  {place}")
+        model = locate_model(name, hub)
+        for scale, stored in model.listed.items():
+            for entry in stored.entry.files if stored.entry else ():
+                report(f"{model.name} x{scale}  {locate(entry)}")
+        if model.path:
+            report(f"{model.name}  {model.path}")

@@ -30,15 +30,17 @@ def push(
     ] = False,
 ) -> None:
     """Upload checkpoints to the Hugging Face hub."""
+    from upscale.predictors.models import open_model
     from upscale.weights import publish
     from upscale.weights.manifest import own_manifest
-    from upscale.weights.models import find_model
 
     found = [
-        find_model(name, scale)
+        open_model(name, scale)
         for name in [*(names or []), *(models or [])] or own_manifest().models
     ]
-    manifest, is_public = publish.push(repository, found, public)
+    manifest, is_public = publish.push(
+        repository, [(model.name, model.stored("upload")) for model in found], public
+    )
     if public and not is_public:
         report_warning(f"{repository} exists, and stays private; its settings page can change that")
     report(

@@ -10,7 +10,7 @@ from typer import Option
 
 from upscale.cli import options
 from upscale.cli.output import print_json, print_table, progress_bar, report
-from upscale.errors import UsageError
+from upscale.system.errors import UsageError
 
 if TYPE_CHECKING:
     from upscale.scoring.score import Score
@@ -78,21 +78,23 @@ def score(
     ] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.", rich_help_panel=_PRINTING)] = False,
     device: options.Device = "auto",
+    engine: options.Engine = "auto",
     precision: options.Precision = "fp32",
     tile: options.Tile = None,
     threads: options.Threads = None,
 ) -> None:
     """Measure PSNR and SSIM on benchmark sets, as papers do."""
+    from upscale.jobs.upscaler import Upscaler
+    from upscale.predictors.models import open_model
     from upscale.scoring import score as scoring
     from upscale.scoring.datasets import find_dataset
-    from upscale.upscaler import Upscaler
-    from upscale.weights.models import find_model
 
     if as_json and as_csv:
         raise UsageError("give --json or --csv, not both")
     if results and (len(datasets) > 1 or len(scales or []) > 1):
         raise UsageError("--results holds one data set at one scale; give one of each")
-    engine: dict[str, Any] = {
+    compute: dict[str, Any] = {
+        "engine": engine,
         "device": device,
         "precision": precision,
         "tile": tile,
@@ -101,10 +103,10 @@ def score(
     methods = [scoring.results_method(results, scales[0] if scales else 4)] if results else []
     for name in dict.fromkeys(models or ([] if results else [""])):
         for scale in dict.fromkeys(scales) if scales else [None]:
-            model = find_model(name, scale, hub)
+            model = open_model(name, scale, hub)
             plus = ensemble and bool(model.variants)
             asked = detail if model.variants else None  # bicubic is only the yardstick
-            upscaler = Upscaler(model, scale, detail=asked, ensemble=plus, **engine)
+            upscaler = Upscaler(model, scale, detail=asked, ensemble=plus, **compute)
             methods.append(scoring.model_method(upscaler, "+" * plus))
     if "bicubic" not in map(str.lower, models or []):
         methods += map(scoring.bicubic_method, {method.scale for method in methods})

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from upscale.cli import options
 from upscale.cli.output import plural, progress_bar, remark, report, report_warning
-from upscale.errors import UpscaleError, UsageError, suggestion
+from upscale.system.errors import UpscaleError, UsageError, suggestion
 
 if TYPE_CHECKING:
     from upscale.networks import Architecture
@@ -194,10 +194,10 @@ def train(
         raise UsageError(f"{out}: the output's name must end in .safetensors")
     import torch
 
-    from upscale.engines.devices import resolve_device
+    from upscale.engines.choice import resolve_device
     from upscale.engines.torch_engine import is_out_of_memory
     from upscale.jobs.safety import prepare_output
-    from upscale.resources import thread_count
+    from upscale.system.resources import thread_count
     from upscale.training.growth import stays_tied
     from upscale.training.loop import Run
     from upscale.training.pictures import split
@@ -268,8 +268,9 @@ def _given(**values: object) -> dict[str, Any]:
 def _start(
     out: Path, init: str | None, scale: int | None, resume: bool, overwrite: bool
 ) -> "State | Checkpoint | None":
+    from upscale.predictors.models import open_model
     from upscale.training.state import read_state, state_path
-    from upscale.weights.models import default_hub, find_model
+    from upscale.weights.models import default_hub
 
     if state_path(out).exists():
         if resume:
@@ -283,12 +284,9 @@ def _start(
         report_warning(f"there is no {state_path(out)} to resume, so this run starts afresh")
     if not init:
         return None
-    found = find_model(init, scale, default_hub())
-    if not found.variants:
-        raise UsageError(f"{found.name} has no weights to start from")
-    return found.variants[
-        scale if scale and scale in found.variants else found.default_scale
-    ].load()
+    found = open_model(init, scale, default_hub())
+    by_scale = found.stored("start from")
+    return by_scale[scale if scale and scale in by_scale else found.default_scale].load()
 
 
 def _architecture(

@@ -1,12 +1,14 @@
-"""What tiling asks of an engine."""
+"""What a predictor asks of an engine."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from upscale.images.box import Box
 from upscale.images.pixels import Pixels
 from upscale.networks import Network
+from upscale.system.errors import UpscaleError
 
 Advance = Callable[[float], None]
 
@@ -16,29 +18,18 @@ def scaled(advance: Advance, share: float) -> Advance:
     return lambda done: advance(done * share)
 
 
-class Box(NamedTuple):
-    top: int
-    left: int
-    bottom: int
-    right: int
+def ignore(share: float) -> None:
+    """For callers that show no progress."""
 
-    @property
-    def height(self) -> int:
-        return self.bottom - self.top
 
-    @property
-    def width(self) -> int:
-        return self.right - self.left
+def tile_side(network: Network) -> int:
+    """Large enough that the margins cost a few percent."""
+    return max(32 * network.reach, 512)
 
-    def of(self, pixels: Any, scale: int = 1) -> Any:
-        return pixels[
-            self.top * scale : self.bottom * scale, self.left * scale : self.right * scale
-        ]
 
-    def within(self, outer: "Box") -> "Box":
-        """The same box, measured from the corner of `outer`."""
-        top, left = self.top - outer.top, self.left - outer.left
-        return Box(top, left, top + self.height, left + self.width)
+class UnsupportedError(UpscaleError):
+    def __init__(self, engine: str, what: str) -> None:
+        super().__init__(f"the {engine} engine cannot run a network with {what}")
 
 
 class Tile(NamedTuple):

@@ -14,11 +14,11 @@ from torch import Tensor
 
 from upscale.engines.base import Advance, Tile, TileTooLargeError
 from upscale.engines.torch_module import evaluate
-from upscale.errors import UpscaleError
 from upscale.images.pixels import Pixels
 from upscale.networks import Network
 from upscale.networks.operations import Weights
-from upscale.resources import usable_memory
+from upscale.system.errors import UpscaleError
+from upscale.system.resources import usable_memory
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MAPS_ALIVE = 4  # of the largest size, at the peak of a pass
@@ -79,7 +79,9 @@ def _true_fp32() -> Iterator[None]:
 class TorchEngine:
     """Two bands are under way, each on a stream, so one's transfers overlap the other's work."""
 
-    def __init__(self, weights: Weights, device: str, precision: str) -> None:
+    def __init__(self, weights: Weights, device: str, precision: str, threads: int = 0) -> None:
+        if threads and device == "cpu":
+            torch.set_num_threads(threads)
         self._device, self._type = torch.device(device), _TYPES[precision]
         apple = self._device.type == "mps"
         with _APPLE_LOCK:

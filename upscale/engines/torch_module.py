@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from upscale.engines.base import UnsupportedError
 from upscale.networks import Network
+from upscale.networks.graph import last_readers
 from upscale.networks.operations import Add, Conv, Enlarge, Gate, Multiply, Node, Offset, Tap
 
 
@@ -19,10 +21,10 @@ def evaluate(
 ) -> Tensor:
     """Run `network`. A gate takes its gain from `gains`, or else from the input's own mean."""
     values = dict(zip(network.inputs, inputs, strict=True))
-    last_reader = {source: node for node in network.nodes for source in node.sources}
+    last_reader = last_readers(network.nodes, lambda node: node.sources)
     for node in network.nodes:
         values[node] = apply(node, [values[source] for source in node.sources], weights, gains)
-        for source in node.sources:
+        for source in set(node.sources):
             if last_reader[source] is node:
                 del values[source]
     return values[network.output]
@@ -55,7 +57,7 @@ def apply(
             else:
                 gain = gains[node.name].to(x.dtype)
             return functional.leaky_relu(x * gain, node.slope, inplace=True)
-    raise NotImplementedError(type(node))
+    raise UnsupportedError("torch", type(node).__name__)
 
 
 def _convolve(node: Conv, x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
@@ -68,6 +70,8 @@ def _convolve(node: Conv, x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
     # Before y becomes a view: autograd copies a view that is changed in place.
     if node.slope is not None:
         y = functional.leaky_relu_(y, node.slope) if node.slope else y.relu_()
+    elif node.slopes:
+        y = functional.prelu(y, weights[node.slopes].to(y.dtype))
     return y.view(*x.shape[:3], -1) if node.size == 1 else y.permute(0, 2, 3, 1)
 
 

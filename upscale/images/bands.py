@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from upscale.images.box import Box
 from upscale.images.pixels import Pixels
 
-Area = tuple[int, int, int, int]  # left, top, right, bottom, as Pillow has them
 
-
-def cropped(bands: Iterable[Pixels], area: Area) -> Iterator[Pixels]:
-    left, top, right, bottom = area
+def cropped(bands: Iterable[Pixels], area: Box) -> Iterator[Pixels]:
+    top, left, bottom, right = area
     y = 0
     for band in bands:
         if y < bottom and y + len(band) > top:

@@ -9,10 +9,12 @@ import numpy as np
 from PIL.ExifTags import Base
 
 from upscale.images.exif import Exif
-from upscale.images.formats import Format
+from upscale.images.format import Format
 from upscale.images.metadata import Chunk, Metadata, xmp_of
 from upscale.images.orientation import FROM_EXIF, Orientation
 from upscale.images.pixels import Pixels, Size, has_alpha
+
+DEEP_ANIMATION = "a deep animation is read at 8 bits"
 
 
 @dataclass(frozen=True)

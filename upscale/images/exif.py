@@ -6,12 +6,12 @@ maker note away from the offsets inside it.
 
 import io
 import struct
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import BinaryIO, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL.ExifTags import IFD
+from PIL.ExifTags import IFD, Base
 
 PREFIX = b"Exif\0\0"
 SHORT, LONG, RATIONAL = 3, 4, 5
@@ -73,6 +73,9 @@ class Exif:
             return None
         divisor = entry.values[1] if _TYPES[entry.type][1] == 2 else 1
         return float(entry.values[0] / divisor) if divisor else None
+
+    def with_orientation(self, number: int) -> Self:
+        return replace(self, tags=self.tags | {Base.Orientation: Entry(SHORT, np.array([number]))})
 
     def read(self, file: BinaryIO, offset: int, parent: int | None = None) -> Directory:
         count, record = self._layouts()

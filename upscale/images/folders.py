@@ -10,19 +10,23 @@ from upscale.images.formats import PICTURE_EXTENSIONS
 _RAW_EXTENSIONS = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".pef", ".raf", ".rw2"}
 
 
-def pictures_in(
+def pictures_in(folder: Path, recursive: bool) -> Iterator[Path]:
+    return files_in(folder, PICTURE_EXTENSIONS, recursive, Counter())
+
+
+def files_in(
     folder: Path,
+    extensions: Collection[str],
     recursive: bool,
-    passed_over: Counter[str] | None = None,
+    passed_over: Counter[str],
     outputs: Collection[str] = (),
 ) -> Iterator[Path]:
     """In order of name. `outputs` are the real paths of folders to leave alone."""
-    passed_over = Counter() if passed_over is None else passed_over
     for path in sorted(folder.iterdir()):
         if path.name.startswith("."):
             passed_over["hidden"] += 1
         elif not os.path.isdir(path):  # which never raises, so a bad entry fails alone
-            if path.suffix.lower() in PICTURE_EXTENSIONS:
+            if path.suffix.lower() in extensions:
                 yield path
             elif path.suffix.lower() in _RAW_EXTENSIONS:
                 passed_over["camera RAW (develop it first)"] += 1
@@ -37,4 +41,4 @@ def pictures_in(
         elif not os.access(path, os.R_OK | os.X_OK):
             passed_over["unreadable folder"] += 1
         else:
-            yield from pictures_in(path, recursive, passed_over, outputs)
+            yield from files_in(path, extensions, recursive, passed_over, outputs)

@@ -1,59 +1,30 @@
-"""The picture formats, and what each can hold."""
+"""Finding a picture format: by a file's content, or by its name."""
 
-from dataclasses import dataclass
+import re
 
-from upscale.errors import UsageError, suggestion
-from upscale.images.pixels import Size
+from upscale.images import codecs
+from upscale.images.format import Format
+from upscale.system.discovery import modules_of
+from upscale.system.errors import UpscaleError, UsageError, suggestion
 
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    extensions: tuple[str, ...]
-    most_side: int = 2**31 - 1
-    most_pixels: int = 2**62
-    bits: int = 8
-    alpha: bool = True
-    grey: bool = True
-    animation: bool = False
-    pages: bool = False
-    metadata: bool = False  # a colour profile, EXIF and XMP
-    bytes_to_encode: int = 4  # memory for each pixel; 0 where bands stream to the file
-
-    def size_problem(self, size: Size) -> str | None:
-        over = f"{size[0]}×{size[1]} is over {self.name}'s limit of"
-        if max(size) > self.most_side:
-            return f"{over} {self.most_side} a side"
-        if size[0] * size[1] > self.most_pixels:
-            return f"{over} {self.most_pixels // 10**6} megapixels"
-        return None
-
-
-PNG = Format("PNG", (".png", ".apng"), bits=16, animation=True, metadata=True, bytes_to_encode=0)
-JPEG = Format("JPEG", (".jpg", ".jpeg", ".jpe", ".jfif"), 65500, alpha=False, metadata=True)
-WEBP = Format(
-    "WebP", (".webp",), 16383, grey=False, animation=True, metadata=True, bytes_to_encode=24
-)
-AVIF = Format(
-    "AVIF", (".avif",), 32768, 16384**2, animation=True, metadata=True, bytes_to_encode=40
-)
-TIFF = Format("TIFF", (".tif", ".tiff"), bits=32, pages=True, metadata=True, bytes_to_encode=0)
-GIF = Format("GIF", (".gif",), 65535, animation=True, bytes_to_encode=36)
-BMP = Format("BMP", (".bmp",), most_pixels=1_400_000_000, alpha=False)
-ICO = Format("ICO", (".ico",), 256)
-TGA = Format("TGA", (".tga",), 65535)
-QOI = Format("QOI", (".qoi",), most_pixels=400_000_000, grey=False)
-PNM = Format("PNM", (".pnm", ".ppm", ".pgm"), bits=16, alpha=False, bytes_to_encode=0)
-HEIC = Format("HEIC", (".heic", ".heif", ".hif"))
-
-WRITTEN = (PNG, JPEG, WEBP, AVIF, TIFF, GIF, BMP, ICO, TGA, QOI, PNM)
-READ = (*WRITTEN, HEIC)
+READ: list[Format] = [module.FORMAT for module in modules_of(codecs)]
+WRITTEN = [kind for kind in READ if not kind.stand_in]
 PICTURE_EXTENSIONS = {extension for kind in READ for extension in kind.extensions} | {
     ".mpo",
     ".pbm",
 }
-RAW_ADVICE = "a camera RAW file; develop it first, for example with darktable, and export a TIFF"
 _BY_NAME = {extension[1:]: kind for kind in WRITTEN for extension in kind.extensions}
+_RAW = rb"II\*\0.{4}CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|.{4}ftypcrx |II.{4}HEAPCCDR|\0MRM|FOVb"
+
+
+def format_of(head: bytes) -> Format:
+    if re.match(_RAW, head, re.DOTALL):
+        raise UpscaleError(codecs.RAW_ADVICE)
+    for kind in READ:
+        if kind.recognises(head):
+            return kind
+    names = ", ".join(kind.name for kind in READ)
+    raise UpscaleError(f"damaged, or not a picture that upscale reads ({names})")
 
 
 def format_named(name: str) -> Format:

@@ -79,6 +79,10 @@ class Metadata:
         tags = Exif.parse(self.exif).tags.keys() - resolution
         return not (tags or self.xmp or self.other_chunks or self.iptc or self.comment)
 
+    def with_dpi_in_exif(self) -> Self:
+        """For the formats that have no other place for it."""
+        return self.with_dpi(self.dpi, in_exif=True) if self.dpi else self
+
     def with_dpi(self, dpi: Dpi, in_exif: bool) -> Self:
         """Set it in every place that states it, so that no two disagree."""
         exif = Exif.parse(self.exif)

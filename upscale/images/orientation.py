@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
+from upscale.images.box import Box
+
 
 class Orientation(NamedTuple):
     """Flips first, then the exchange of rows and columns."""
@@ -16,6 +18,15 @@ class Orientation(NamedTuple):
     def view(self, pixels: NDArray[Any]) -> NDArray[Any]:
         flipped = pixels[:: -1 if self.upside_down else 1, :: -1 if self.mirrored else 1]
         return flipped.swapaxes(0, 1) if self.transposed else flipped
+
+    def box_in_view(self, box: Box, picture: Box) -> Box:
+        """Where a part of the picture lies in its view."""
+        top, left, bottom, right = box
+        if self.upside_down:
+            top, bottom = picture.height - bottom, picture.height - top
+        if self.mirrored:
+            left, right = picture.width - right, picture.width - left
+        return Box(left, top, right, bottom) if self.transposed else Box(top, left, bottom, right)
 
     def undone(self, pixels: NDArray[Any]) -> NDArray[Any]:
         return self._replace(transposed=False).view(

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 from PIL import Image
 
-from upscale.errors import UsageError
+from upscale.system.errors import UsageError
 
 Pixels = NDArray[Any]
 Size = tuple[int, int]  # width and height, as Pillow has them
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}  # Pillow's, by the number of channels
 
 
 def peak_of(dtype: DTypeLike) -> int:
@@ -39,9 +40,20 @@ def quantised(levels: NDArray[np.floating], dtype: DTypeLike) -> Pixels:
 
 
 def as_type(pixels: Pixels, dtype: DTypeLike) -> Pixels:
-    if pixels.dtype == dtype:
-        return pixels
-    return quantised(pixels * np.float32(peak_of(dtype) / peak_of(pixels.dtype)), dtype)
+    return widened(pixels, peak_of(pixels.dtype), dtype)
+
+
+def widened(values: Pixels, peak: int, dtype: DTypeLike = np.uint16) -> Pixels:
+    """From values in 0..`peak` to the whole range of `dtype`."""
+    if values.dtype == dtype and peak == peak_of(dtype):
+        return values
+    return quantised(values * np.float32(peak_of(dtype) / peak), dtype)
+
+
+def unpremultiplied(pixels: Pixels) -> Pixels:
+    cover = pixels[..., -1:] / np.float32(peak_of(pixels.dtype))
+    colour = quantised(pixels[..., :-1] / np.where(cover > 0, cover, 1), pixels.dtype)
+    return np.concatenate([colour, pixels[..., -1:]], axis=2)
 
 
 def on_white(pixels: Pixels) -> Pixels:

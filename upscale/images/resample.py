@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from PIL import Image
 
-from upscale.images.bands import Area
+from upscale.images.box import Box
 from upscale.images.pixels import Pixels, Size, peak_of, quantised
 
 KERNELS = {
@@ -20,10 +20,10 @@ _PIXELS_AT_ONCE = 1 << 20
 
 
 def resampled(
-    bands: Iterable[Pixels], area: Area, size: Size, kernel: str, dtype: DTypeLike
+    bands: Iterable[Pixels], area: Box, size: Size, kernel: str, dtype: DTypeLike
 ) -> Iterator[Pixels]:
     """`area` of the picture, brought to `size`. Pixels outside it serve as the kernel's context."""
-    left, top, right, bottom = area
+    top, left, bottom, right = area
     ratio = (bottom - top) / size[1]
     context = math.ceil(SUPPORT * max(ratio, 1)) + 1
     source = iter(bands)

@@ -1,56 +1,53 @@
-"""What a user asks to be done to each picture, and what that makes of one."""
+"""What a user asks to be done to each file."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field, replace
+from typing import Self
 
-from upscale.errors import UpscaleError
-from upscale.images import formats
-from upscale.images.description import Description, Page
-from upscale.images.fit import fitted, natural_format
-from upscale.images.formats import Format
-from upscale.resources import DEFAULT_MEGAPIXELS
-from upscale.sizing import Goal
-from upscale.weights.models import Model
-
-
-class Outcome(NamedTuple):
-    picture: Description
-    copied: bool  # the file is large enough, and nothing else about it changes
-    notes: list[str]
-    warnings: list[str]
+from upscale.images.format import Format
+from upscale.images.formats import format_named
+from upscale.pipeline.enlarger import Settings
+from upscale.pipeline.sizing import Goal
+from upscale.system.errors import UsageError
+from upscale.system.resources import DEFAULT_MEGAPIXELS
+from upscale.video.containers import Container, container_named
+from upscale.video.options import VideoOptions
 
 
 @dataclass(frozen=True)
 class Request:
     goal: Goal
-    model: Model
-    format: Format | None = None
+    settings: Settings
+    format: Format | Container | None = None
     quality: int | None = None
     strip: bool = False
     dpi: float | None = None
     megapixels: float = DEFAULT_MEGAPIXELS
+    video: VideoOptions = field(default_factory=VideoOptions)
 
-    def outcome(self, source: Description) -> Outcome:
-        result = replace(source, pages=tuple(map(self._page, source.pages)), quality=self.quality)
-        notes = []
-        if all(self.goal.passes(page.size, self.model) for page in source.pages):
-            notes.append("already large enough")
-            if self.format in (None, source.format) and not (
-                self.strip or self.dpi or self.quality
-            ):
-                return Outcome(source, True, notes, [])
-        kind, reason = (self.format, None) if self.format else natural_format(result)
-        if reason:
-            notes.append(f"saved as {kind.name}: {reason}")
-        result, warnings = fitted(replace(result, lossy=source.lossy or bool(self.quality)), kind)
-        if problem := kind.size_problem(result.pages[0].size):
-            raise UpscaleError(
-                f"{problem}; use {'a smaller size' if kind is formats.PNG else '--format png'}"
-            )
-        return Outcome(result, False, notes, [*source.left_out, *warnings])
+    def __post_init__(self) -> None:
+        if self.quality is not None and not 1 <= self.quality <= 100:
+            raise UsageError(f"the quality must be from 1 to 100, not {self.quality}")
+        if self.dpi is not None and not 1 <= self.dpi <= 65535:
+            raise UsageError(f"the DPI must be from 1 to 65535, not {self.dpi:g}")
 
-    def _page(self, page: Page) -> Page:
-        metadata = page.metadata.stripped() if self.strip else page.metadata
-        if self.dpi:
-            metadata = metadata.with_dpi((self.dpi, self.dpi), in_exif=False)
-        return replace(page, size=self.goal.size_for(page.size), metadata=metadata)
+    def in_format(self, name: str) -> Self:
+        """For a `--format`, or an output's extension. Given both, they must agree."""
+        kind = container_named(name) or format_named(name)
+        if self.format not in (None, kind):
+            raise UsageError(f"--format contradicts the output's {name}; drop one of them")
+        return replace(self, format=kind)
+
+    def recorded(self, video: bool) -> dict[str, object]:
+        """All that decides a result. Tiles, threads and the device only decide how it is reached."""
+        settings = self.settings
+        options = {
+            "model": settings.model.name,
+            "weights": settings.model.fingerprint,
+            **{name: getattr(settings, name) for name in ("detail", "ensemble", "wrap")},
+            "precision": settings.compute.precision,
+            **asdict(self.goal),
+            **{name: getattr(self, name) for name in ("quality", "strip", "dpi")},
+            **(asdict(self.video) if video else {}),
+        }
+        # Without the unset ones, so that a later release's new option changes no record.
+        return {name: v for name, v in options.items() if v is not None and v is not False}

@@ -4,21 +4,18 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from upscale.networks import families
 from upscale.networks.graph import Architecture, Network
-from upscale.networks.scffn import SCFFN
-from upscale.networks.scnet import SCNet
+from upscale.system.discovery import modules_of
 
-_FAMILIES: dict[str, type[Architecture]] = {kind.family: kind for kind in (SCNet, SCFFN)}
-
-# The published sizes. `dataclasses.replace` gives their other scales.
+_MODULES = modules_of(families)
+FAMILIES: dict[str, type[Architecture]] = {m.FAMILY.family: m.FAMILY for m in _MODULES}
+# At x4. `dataclasses.replace` gives their other scales.
 PRESETS: dict[str, Architecture] = {
-    "scnet-t": SCNet(4, channels=64, blocks=16),
-    "scnet-b": SCNet(4, channels=64, blocks=64),
-    "scnet-l": SCNet(4, channels=128, blocks=32),
-    "scffn": SCFFN(4),
+    name: size for module in _MODULES for name, size in getattr(module, "PRESETS", {}).items()
 }
 
-__all__ = ["PRESETS", "SCFFN", "Architecture", "Network", "SCNet", "architecture_from", "record_of"]
+__all__ = ["FAMILIES", "PRESETS", "Architecture", "Network", "architecture_from", "record_of"]
 
 
 def record_of(architecture: Architecture) -> dict[str, object]:
@@ -28,4 +25,4 @@ def record_of(architecture: Architecture) -> dict[str, object]:
 
 def architecture_from(record: Mapping[str, Any]) -> Architecture:
     fields = dict(record)
-    return _FAMILIES[fields.pop("family")](**fields)
+    return FAMILIES[fields.pop("family")](**fields)

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upscale.networks.operations import Conv, Enlarge, Gate, Weights
+from upscale.system.errors import UpscaleError
 
 
 class GateMean:
@@ -18,7 +19,7 @@ class GateMean:
         nearest = conv.sources[0]
         linear = isinstance(conv, Conv) and conv.slope is None and conv.radius <= 1
         if not (linear and isinstance(nearest, Enlarge) and nearest.method == "nearest"):
-            raise NotImplementedError("a gate must follow a nearest enlargement and a convolution")
+            raise UpscaleError("a gate must follow a nearest enlargement and a convolution")
         assert isinstance(conv, Conv)
         self.gate, self.features = gate, nearest.sources[0]
         self._conv, self._factor = conv, nearest.factor

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self, TypeVar
 
-from upscale.errors import UsageError
-from upscale.networks.operations import STAGES, Conv, Gate, Image, Node, enlarge, image
+from upscale.networks.operations import STAGES, Conv, Enlargement, Gate, Image, Node, enlarge, image
+from upscale.system.errors import UsageError
 
 T = TypeVar("T")
+Shapes = dict[str, tuple[int, ...]]  # of a checkpoint's tensors, by name
 
 
 def in_order(outputs: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[T]:
@@ -32,6 +33,11 @@ def in_order(outputs: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[
     return order
 
 
+def last_readers(order: Sequence[T], sources: Callable[[T], Iterable[T]]) -> dict[T, T]:
+    """For each item that is read, the one after which its memory is free."""
+    return {source: item for item in order for source in sources(item)}
+
+
 class Network:
     """The operations that compute `output` from the picture and the map that is `given`."""
 
@@ -46,7 +52,7 @@ class Network:
         return self.output.scale
 
     @cached_property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
+    def shapes(self) -> Shapes:
         return {name: shape for node in self.nodes for name, shape in node.shapes.items()}
 
     @property
@@ -66,6 +72,10 @@ class Network:
     @cached_property
     def readers(self) -> Counter[Node]:
         return Counter(source for node in self.nodes for source in node.sources)
+
+    def fusable(self, node: Node) -> Conv | None:
+        """The convolution that can do `node`'s work as it finishes, since nothing else reads it."""
+        return next((s for s in node.sources if isinstance(s, Conv) and self.readers[s] == 1), None)
 
     @cached_property
     def convs(self) -> list[Conv]:
@@ -91,17 +101,27 @@ class Architecture(ABC):
     """The sizes and choices that fix one network. A checkpoint records these fields."""
 
     family: ClassVar[str]
+    scales: ClassVar[tuple[int, ...]] = tuple(STAGES)
+    skip: ClassVar[Enlargement] = "bilinear"  # how the picture itself reaches the result
     scale: int
 
     def __post_init__(self) -> None:
-        if self.scale not in STAGES:
-            raise UsageError(f"a network's own scale is 2, 3, 4 or 8, not {self.scale}")
+        if self.scale not in self.scales:
+            *others, last = map(str, self.scales)
+            raise UsageError(
+                f"this network's own scale is {', '.join(others)} or {last}, not {self.scale}"
+            )
+
+    @classmethod
+    def recognised(cls, shapes: Shapes, scale: int | None) -> Self | None:
+        """The size that other people's file has, if it is of this family. `scale` settles doubt."""
+        return None
 
     @abstractmethod
     def describe(self, picture: Node) -> Node:
-        """The residual that is added to the bilinear enlargement of `picture`."""
+        """The residual that is added to the enlarged `picture`."""
 
     @cached_property
     def network(self) -> Network:
         picture = image()
-        return Network(self.describe(picture) + enlarge(picture, "bilinear", self.scale))
+        return Network(self.describe(picture) + enlarge(picture, self.skip, self.scale))

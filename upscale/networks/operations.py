@@ -78,14 +78,15 @@ class Offset(Node):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Conv(Node):
-    """A matrix product of the gathered taps, then a leaky ReLU unless `slope` is None."""
+    """A matrix product of the gathered taps, then a leaky ReLU if it has a slope, or slopes."""
 
     name: str
     taps: tuple[Tap, ...]
     size: int
     bias: bool
     slope: float | None
-    start: float  # training multiplies the He initialisation by this
+    slopes: str | None  # the tensor of a PReLU, which has a learned slope for each channel
+    init_gain: float  # training multiplies the He initialisation by this
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -93,6 +94,8 @@ class Conv(Node):
         shapes: dict[str, tuple[int, ...]] = {f"{self.name}.weight": weight}
         if self.bias:
             shapes[f"{self.name}.bias"] = (self.channels,)
+        if self.slopes:
+            shapes[self.slopes] = (self.channels,)
         return shapes
 
     @property
@@ -157,7 +160,8 @@ def conv(
     shift: Sequence[tuple[int, int]] = ((0, 0),),
     bias: bool = True,
     slope: float | None = None,
-    start: float = 1.0,
+    slopes: str | None = None,
+    init_gain: float = 1.0,
 ) -> Node:
     """A `size`×`size` convolution, or a 1×1 whose equal groups of inputs each take a step."""
     if size == 1:
@@ -166,10 +170,12 @@ def conv(
     else:
         around = range(-(size // 2), size // 2 + 1)
         taps = [Tap(dy, dx, range(x.channels)) for dy in around for dx in around]
-    return Conv((x,), channels, x.scale, name, tuple(taps), size, bias, slope, start)
+    return Conv((x,), channels, x.scale, name, tuple(taps), size, bias, slope, slopes, init_gain)
 
 
 def enlarge(x: Node, method: Enlargement, factor: int) -> Node:
+    if factor == 1:
+        return x
     channels = x.channels // factor**2 if method == "pixelshuffle" else x.channels
     return Enlarge((x,), channels, x.scale * factor, method, factor)
 

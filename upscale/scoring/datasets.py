@@ -13,10 +13,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.errors import UpscaleError, UsageError, explain, suggestion
 from upscale.images.folders import pictures_in
 from upscale.images.formats import PICTURE_EXTENSIONS
 from upscale.images.read import read_rgb
+from upscale.system.errors import UpscaleError, UsageError, explain, suggestion
 from upscale.weights.hub import HubFile, fetch
 
 

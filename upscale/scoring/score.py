@@ -10,14 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.errors import UpscaleError
 from upscale.images.folders import pictures_in
 from upscale.images.read import read_rgb
 from upscale.images.recompress import recompressed
+from upscale.jobs.upscaler import Upscaler
 from upscale.scoring.datasets import Dataset
 from upscale.scoring.matlab import imresize
 from upscale.scoring.metrics import SSIM_WINDOW, luma, psnr, ssim
-from upscale.upscaler import Upscaler
+from upscale.system.errors import UpscaleError
 
 Picture = NDArray[np.uint8]
 

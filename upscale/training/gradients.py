@@ -10,8 +10,8 @@ from torch import Tensor
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_module import evaluate
 from upscale.networks import Network
-from upscale.training.integer_layer import Tensors
-from upscale.training.integer_pass import IntegerPass
+from upscale.training.kernels.integer_layer import Tensors
+from upscale.training.kernels.integer_pass import IntegerPass
 from upscale.training.losses import Loss
 from upscale.training.precision import quickest_type
 
@@ -21,7 +21,8 @@ class Gradients:
 
     def __init__(self, network: Network, tied: bool, device: torch.device, threads: int) -> None:
         self._network, self._tied, self._threads = network, tied, threads
-        self._integers = device.type == "cpu" and host_target().triple.startswith("x86")
+        on_x86 = device.type == "cpu" and host_target().triple.startswith("x86")
+        self._integers = on_x86 and not any(conv.slopes for conv in network.convs)
         self._passes: dict[tuple[int, torch.Size], IntegerPass] = {}
         self._helpers = ThreadPoolExecutor(threads, initializer=partial(torch.set_num_threads, 1))
         # torch's idle threads spin, which would take the cores from ours.

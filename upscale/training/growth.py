@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.errors import UsageError
-from upscale.networks import Architecture, Network, SCNet
+from upscale.networks import Architecture, Network
+from upscale.networks.families.scnet import SHIFTS, SCNet
 from upscale.networks.operations import MEAN_LEVEL, Add, Conv, Image, Weights
-from upscale.networks.scnet import SHIFTS
 from upscale.networks.symmetry import TRANSPOSITION, Indices, is_tied, moved_places
+from upscale.system.errors import UsageError
 from upscale.weights.checkpoint import Checkpoint
 
 
@@ -32,7 +32,7 @@ def fresh_weights(network: Network, seed: int) -> Weights:
     factors = _shuffle_factors(network)
     for conv in network.convs:
         weight, copies = weights[f"{conv.name}.weight"], factors.get(conv.name, 1) ** 2
-        deviation = conv.start * math.sqrt(2 / weight[0].size)
+        deviation = conv.init_gain * math.sqrt(2 / weight[0].size)
         distinct = random.normal(0, deviation, (len(weight) // copies, *weight.shape[1:]))
         weight[:] = distinct.repeat(copies, axis=0)
     for name in uncentred_layers(network):

@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from upscale.errors import UpscaleError
 from upscale.networks import Architecture
 from upscale.networks.operations import MEAN_LEVEL, Multiply
+from upscale.system.errors import UpscaleError
 from upscale.training.gradients import Gradients
 from upscale.training.growth import carried_over, fresh_weights, uncentred_layers
 from upscale.training.objective import Objective

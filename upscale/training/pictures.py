@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.errors import UpscaleError
 from upscale.images.folders import pictures_in
 from upscale.images.read import read_rgb
+from upscale.system.errors import UpscaleError
 
 TILE = 192
 MOST_HELD_OUT = 64

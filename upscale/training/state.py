@@ -9,9 +9,9 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from upscale.atomic import atomic_file
-from upscale.errors import UpscaleError
 from upscale.networks import Architecture, architecture_from, record_of
+from upscale.system.errors import UpscaleError
+from upscale.system.files import atomic_file
 from upscale.training.recipe import Progress, Recipe
 
 FORMAT_VERSION = 2

@@ -1,6 +1,7 @@
 """VGG16's feature maps, in which distance follows the eye better than it does in pixels."""
 
 from collections.abc import Callable, Iterator
+from importlib.metadata import PackageNotFoundError, distribution
 from itertools import islice
 
 import safetensors
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from upscale.system.errors import missing_extra
 from upscale.weights.hub import HubFile, fetch
 
 WEIGHTS = HubFile("timm/vgg16.tv_in1k", None, "model.safetensors")
@@ -19,6 +21,16 @@ def standardised(pictures: Tensor) -> Tensor:
     """From N×H×W×3 in 0..1 to the planes that networks trained on ImageNet take."""
     centred = (pictures - pictures.new_tensor(_MEAN)) / pictures.new_tensor(_DEVIATION)
     return centred.permute(0, 3, 1, 2)
+
+
+def lpips_weights() -> list[Tensor]:
+    """How much each channel of each stage counts, as LPIPS's authors learned it from people."""
+    try:  # not imported, since that would need torchvision
+        path = distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth")
+    except PackageNotFoundError:
+        raise missing_extra("features", "the feature loss") from None
+    stored = torch.load(str(path), "cpu", weights_only=True)
+    return [stored[f"lin{stage}.model.1.weight"].flatten() for stage in range(len(_STAGES))]
 
 
 class VGG:

@@ -1,23 +1,28 @@
-"""Checkpoint files: our own safetensors, and SCNet tensors in the authors' layout."""
+"""Checkpoint files: our own safetensors, and other people's tensors for a network of our graph."""
 
 import json
-import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from upscale.atomic import atomic_file
-from upscale.errors import UpscaleError, UsageError
-from upscale.networks import Architecture, SCNet, architecture_from, record_of
+from upscale.networks import FAMILIES, Architecture, architecture_from, record_of
 from upscale.networks.operations import Weights
+from upscale.system.errors import UpscaleError
+from upscale.system.files import atomic_file
 
 FORMAT_VERSION = 1
 _RECORD = "upscale"  # one metadata entry, since several are written in no fixed order
+SUFFIXES = (".safetensors", ".pth", ".pt", ".ckpt")
+_WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")  # best first
+
+
+class OtherNetworkError(UpscaleError):
+    """The file is sound, but none of our families describes it."""
 
 
 @dataclass(frozen=True)
@@ -44,40 +49,54 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         file.write(safetensors.numpy.save(halves, {_RECORD: json.dumps(record)}))
 
 
-def read_checkpoint(path: Path, scale: int | None = None, name: str | None = None) -> Checkpoint:
-    """`scale` settles x2 or x3 where the tensors' shapes cannot. Errors use `name` for the path."""
+def read_checkpoint(path: Path, scale: int | None = None) -> Checkpoint:
+    """As `checkpoint_in`, with errors that name the file."""
     try:
-        if not path.is_file():
-            raise UpscaleError("no such checkpoint file")
-        read = _read_safetensors if path.suffix.lower() == ".safetensors" else _read_pth
-        record, weights = read(path)
-        architecture = _recorded(record) if record else _inferred(weights, scale)
-        _check(architecture, weights)
+        return checkpoint_in(path, scale)
     except UpscaleError as error:
-        raise UpscaleError(f"{name or path}: {error}") from error
+        raise UpscaleError(f"{path}: {error}") from error
+
+
+def checkpoint_in(path: Path, scale: int | None) -> Checkpoint:
+    """`scale` settles x2 or x3 where the tensors' shapes cannot."""
+    record, weights = _numpy_tensors(path)
+    architecture = _recorded(record) if record else _recognised(weights, scale)
+    _check(architecture, weights)
     return Checkpoint(architecture, weights)
 
 
-def _read_safetensors(path: Path) -> tuple[str | None, Weights]:
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            weights = {name: file.get_tensor(name).astype(np.float32) for name in file.keys()}  # noqa: SIM118
-            return (file.metadata() or {}).get(_RECORD), weights
-    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
-        raise UpscaleError(f"damaged, or not fp16 or fp32 safetensors ({error})") from error
-
-
-def _read_pth(path: Path) -> tuple[None, Weights]:
+def torch_tensors(path: Path) -> dict[str, Any]:
+    """A file's tensors by name. No code in the file is ever run."""
+    import safetensors.torch
     import torch
 
     try:
+        if path.suffix.lower() == ".safetensors":
+            return safetensors.torch.load_file(path)
         content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # unpickling can raise anything
         raise UpscaleError("damaged, or not a PyTorch file of plain tensors") from error
-    if isinstance(content, Mapping):
-        content = content.get("params_ema", content.get("params", content))
-    tensors = content.items() if isinstance(content, Mapping) else ()
-    return None, {name: t.detach().float().numpy() for name, t in tensors if torch.is_tensor(t)}
+    while isinstance(content, Mapping) and (keys := [k for k in _WRAPPERS if k in content]):
+        content = content[keys[0]]
+    named = content.items() if isinstance(content, Mapping) else ()
+    # Training on several GPUs leaves this prefix.
+    return {str(name).removeprefix("module."): t for name, t in named if torch.is_tensor(t)}
+
+
+def _numpy_tensors(path: Path) -> tuple[str | None, Weights]:
+    """Our own files are read without torch, which takes seconds to import."""
+    record = None
+    if path.suffix.lower() == ".safetensors":
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                record, names = (file.metadata() or {}).get(_RECORD), file.keys()
+                if all(file.get_slice(name).get_dtype() != "BF16" for name in names):
+                    return record, {
+                        name: file.get_tensor(name).astype(np.float32) for name in names
+                    }
+        except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+            raise UpscaleError("damaged, or not a safetensors file of floats") from error
+    return record, {name: t.detach().float().numpy() for name, t in torch_tensors(path).items()}
 
 
 def _recorded(text: str) -> Architecture:
@@ -93,24 +112,12 @@ def _recorded(text: str) -> Architecture:
         raise UpscaleError(f"its description of the network is damaged ({error})") from error
 
 
-def _inferred(weights: Weights, scale: int | None) -> Architecture:
-    """The SCNet that these names and shapes belong to."""
-
-    def count(pattern: str) -> int:
-        return sum(bool(re.fullmatch(pattern, str(name))) for name in weights)
-
-    blocks = count(r"body\.\d+\.conv1\.weight")
-    shuffles, bilinears = (count(rf"upconv\d\.up_layer\.{i}\.weight") for i in (3, 4))
-    if not (blocks and (shuffles or bilinears) and "conv_first.weight" in weights):
-        raise UpscaleError("not an SCNet or SCFFN checkpoint; upscale runs no other network")
-    channels = len(weights["conv_first.weight"])
-    if shuffles + bilinears > 1:
-        scale = 2 ** (shuffles + bilinears)
-    elif shuffles:
-        scale = math.isqrt(len(weights.get("upconv1.up_layer.3.weight", ())) // channels)
-    elif scale not in (2, 3):
-        raise UsageError("x2 and x3 files with the bilinear head look alike; give -s 2 or -s 3")
-    return SCNet(scale, channels, blocks, "pixelshuffle" if shuffles else "bilinear")
+def _recognised(weights: Weights, scale: int | None) -> Architecture:
+    shapes = {name: tensor.shape for name, tensor in weights.items()}
+    for family in FAMILIES.values():
+        if architecture := family.recognised(shapes, scale):
+            return architecture
+    raise OtherNetworkError("not an SCNet, an SCFFN or a compact network")
 
 
 def _check(architecture: Architecture, weights: Weights) -> None:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from upscale.errors import UpscaleError, UsageError, explain
-from upscale.weights.manifest import sha256_of
+from upscale.system.errors import UpscaleError, UsageError, explain
+from upscale.system.files import sha256_of
 
 SCHEME = "hf://"
 _REPOSITORY = r"(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>refs/\w+/[^/]+|[^/]+))?"

@@ -1,15 +1,14 @@
 """The list of named checkpoints: the package's own, or a hub repository's."""
 
-import hashlib
 import json
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from upscale.atomic import atomic_file
-from upscale.errors import UpscaleError, explain
 from upscale.networks import Architecture, architecture_from, record_of
+from upscale.system.errors import UpscaleError, explain
+from upscale.system.files import atomic_file, sha256_of
 
 FORMAT_VERSION = 2
 FILE_NAME = "weights_manifest.json"
@@ -79,11 +78,6 @@ class Manifest:
 def entry_for(model: str, path: Path, architecture: Architecture) -> Entry:
     file = f"{model}-x{architecture.scale}.safetensors"
     return Entry(model, file, sha256_of(path), path.stat().st_size, architecture)
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def read_manifest(path: Path) -> Manifest:

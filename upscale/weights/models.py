@@ -1,14 +1,16 @@
-"""From what users give as `-m` to checkpoints: in the package, a file, the cache or the hub."""
+"""Where a model is: in the package, a file, the cache or the hub. And our own networks' weights."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
-from upscale.errors import UpscaleError, UsageError, suggestion
 from upscale.networks import Architecture
-from upscale.weights.checkpoint import Checkpoint, blended, read_checkpoint
+from upscale.system.errors import UpscaleError, UsageError, suggestion
+from upscale.system.files import sha256_of
+from upscale.weights.checkpoint import SUFFIXES, Checkpoint, blended, checkpoint_in, read_checkpoint
 from upscale.weights.hub import SCHEME, HubFile, commit_of, fetch, parse_repository
 from upscale.weights.manifest import (
     BUNDLED,
@@ -17,16 +19,15 @@ from upscale.weights.manifest import (
     Manifest,
     own_manifest,
     read_manifest,
-    sha256_of,
 )
 
-PLAIN = ("bicubic", "nearest")
+INTERPOLATIONS = ("bicubic", "nearest")
 _DEFAULT_SCALE = 4
 
 
 @dataclass(frozen=True)
-class Variant:
-    """A model at one of its own scales. Nothing is read or downloaded until `load`."""
+class Stored:
+    """The weights of a network at one scale. Nothing is read or downloaded until `load`."""
 
     architecture: Architecture
     size: int
@@ -46,29 +47,14 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Model:
+class Located:
+    """Either one file, or the checkpoints that a manifest lists, by their scale."""
+
     name: str
     source: str  # finds the same model again, from any working folder
-    variants: dict[int, Variant] = field(default_factory=dict)  # none for plain interpolation
-
-    @property
-    def default_scale(self) -> int:
-        return (
-            _DEFAULT_SCALE
-            if _DEFAULT_SCALE in self.variants
-            else max(self.variants, default=_DEFAULT_SCALE)
-        )
-
-    def check_detail(self, detail: float | None) -> None:
-        if detail is None:
-            return
-        if not 0 <= detail <= 1:
-            raise UsageError(f"the detail must be from 0 to 1, not {detail:g}")
-        if not any(variant.sharp for variant in self.variants.values()):
-            raise UsageError(
-                f"{self.name} has no sharp checkpoint to blend in, so no detail setting; "
-                f"leave that out, or use {own_manifest().default}"
-            )
+    path: Path | None = None
+    listed: dict[int, Stored] = field(default_factory=dict)
+    shown: str = ""  # what errors call the file
 
 
 def manifest_of(hub: str | None, refresh: bool = False) -> Manifest:
@@ -89,32 +75,46 @@ def default_hub() -> str | None:
     return os.environ.get("UPSCALE_HUB") or None
 
 
-def find_model(source: str | None, scale: float | None = None, hub: str | None = None) -> Model:
-    """`scale` is needed only by files whose shapes fit both x2 and x3."""
+def default_scale(scales: Collection[int]) -> int:
+    return _DEFAULT_SCALE if _DEFAULT_SCALE in scales else max(scales, default=_DEFAULT_SCALE)
+
+
+def locate_model(source: str | None, hub: str | None = None) -> Located:
     source = source or manifest_of(hub).default
-    if source.lower() in PLAIN:
-        return Model(source.lower(), source)
     if source.startswith(SCHEME):
         path = fetch(HubFile.parse(source))
-        try:
-            return _from_file(path, source, scale, shown=source)
-        except UpscaleError as error:
-            raise UpscaleError(f"{error}; if it has changed, `upscale pull` it") from error
-    if Path(source).suffix.lower() in (".safetensors", ".pth", ".pt"):
-        return _from_file(Path(source), os.path.abspath(source), scale)
+        return Located(path.stem, source, path, shown=source)
+    path = Path(os.path.abspath(source))
+    as_file = Located(path.stem, str(path), path, shown=source)
+    if path.suffix.lower() in (*SUFFIXES, ".onnx"):
+        return as_file
     manifests = manifest_of(hub), own_manifest()
     for manifest in manifests:
-        if entries := [
-            entry for entry in manifest.checkpoints if entry.model.lower() == source.lower()
-        ]:
-            return Model(
-                entries[0].model, source, {entry.scale: _from_entry(entry) for entry in entries}
-            )
-    if Path(source).is_file():
-        raise UpscaleError(f"{source}: a checkpoint is a .safetensors or .pth file")
-    names = dict.fromkeys([*(name for manifest in manifests for name in manifest.models), *PLAIN])
+        if entries := [e for e in manifest.checkpoints if e.model.lower() == source.lower()]:
+            return Located(entries[0].model, source, listed={e.scale: _listed(e) for e in entries})
+    if os.path.isfile(path):
+        return as_file
+    names = [*(name for manifest in manifests for name in manifest.models), *INTERPOLATIONS]
     stale = " (`upscale pull` renews the hub's list)" if hub else ""
-    raise UsageError(f"no model is named '{source}'{stale}; {suggestion(source, names)}")
+    raise UsageError(
+        f"no model is named '{source}'{stale}; {suggestion(source, dict.fromkeys(names))}"
+    )
+
+
+@contextmanager
+def errors_naming(model: Located) -> Iterator[None]:
+    try:
+        if not (model.path and os.path.isfile(model.path)):
+            raise UpscaleError("no such checkpoint file")
+        yield
+    except UpscaleError as error:
+        advice = "; if it has changed, `upscale pull` it" if model.source.startswith(SCHEME) else ""
+        raise UpscaleError(f"{model.shown}: {error}{advice}") from error
+
+
+def stored_in(path: Path, scale: float | None) -> Stored:
+    checkpoint = checkpoint_in(path, int(scale) if scale in (2, 3) else None)
+    return Stored(checkpoint.architecture, path.stat().st_size, lambda: checkpoint)
 
 
 def locate(entry: Entry) -> Path:
@@ -128,7 +128,7 @@ def locate(entry: Entry) -> Path:
     raise UpscaleError(f"{bundled}: the weights of {entry.model} are {problem}; reinstall upscale")
 
 
-def _from_entry(entry: Entry) -> Variant:
+def _listed(entry: Entry) -> Stored:
     def load(entry: Entry) -> Checkpoint:
         checkpoint = read_checkpoint(locate(entry), entry.scale)
         if checkpoint.architecture != entry.architecture:
@@ -137,10 +137,4 @@ def _from_entry(entry: Entry) -> Variant:
 
     faithful, *sharp = (cache(partial(load, file)) for file in entry.files)
     size = sum(file.size for file in entry.files)
-    return Variant(entry.architecture, size, faithful, sharp[0] if sharp else None, entry)
-
-
-def _from_file(path: Path, source: str, scale: float | None, shown: str | None = None) -> Model:
-    checkpoint = read_checkpoint(path, int(scale) if scale in (2, 3) else None, shown)
-    variant = Variant(checkpoint.architecture, path.stat().st_size, lambda: checkpoint)
-    return Model(path.stem, source, {checkpoint.architecture.scale: variant})
+    return Stored(entry.architecture, size, faithful, sharp[0] if sharp else None, entry)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import huggingface_hub as hub
 
-from upscale.errors import UpscaleError, UsageError
+from upscale.system.errors import UpscaleError, UsageError
 from upscale.weights.checkpoint import write_checkpoint
 from upscale.weights.hub import (
     HubFile,
@@ -27,8 +27,9 @@ from upscale.weights.manifest import (
     own_manifest,
     read_manifest,
 )
-from upscale.weights.models import Model, locate
+from upscale.weights.models import Stored, locate
 
+Named = tuple[str, dict[int, Stored]]  # a model's name, and its weights by scale
 _CARD = "README.md"
 _CARD_MARK = "<!-- Written by `upscale push`. Delete this line to keep your own changes. -->"
 _OWN_WEIGHTS = """
@@ -40,7 +41,7 @@ Revoy, and Openclipart. upscale's LICENSE-WEIGHTS has the full credits.
 """
 
 
-def push(address: str, models: Sequence[Model], public: bool) -> tuple[Manifest, bool]:
+def push(address: str, models: Sequence[Named], public: bool) -> tuple[Manifest, bool]:
     """Add the models to the repository in one commit. What it holds already stays listed.
 
     Return its manifest, and whether it is public: one that exists stays as it is.
@@ -76,26 +77,24 @@ def push(address: str, models: Sequence[Model], public: bool) -> tuple[Manifest,
     return manifest, public
 
 
-def _gathered(models: Sequence[Model], folder: Path) -> tuple[list[Entry], dict[str, Path]]:
+def _gathered(models: Sequence[Named], folder: Path) -> tuple[list[Entry], dict[str, Path]]:
     """The manifest's entries, and where each of their files is now."""
     entries: dict[str, Entry] = {}
-    paths = {}
-    for model in models:
-        if not model.variants:
-            raise UsageError(f"{model.name} has no weights to upload")
-        for scale, variant in model.variants.items():
-            if variant.entry:
-                entry = replace(variant.entry, repository=None, revision=None)
-                paths |= {own.file: locate(own) for own in variant.entry.files}
+    paths: dict[str, Path] = {}
+    for model, by_scale in models:
+        for scale, stored in by_scale.items():
+            if stored.entry:
+                entry = replace(stored.entry, repository=None, revision=None)
+                paths |= {own.file: locate(own) for own in stored.entry.files}
             else:
                 # my-x2 and my-x4 become one model, with a name that is safe in a shell and a table.
                 name = (
-                    re.sub(r"[^\w.-]+", "-", re.sub(rf"[-_]x{scale}$", "", model.name)).strip("-.")
+                    re.sub(r"[^\w.-]+", "-", re.sub(rf"[-_]x{scale}$", "", model)).strip("-.")
                     or "model"
                 )
                 path = folder / f"{len(entries)}-{name}.safetensors"
-                write_checkpoint(path, variant.load())
-                entry = entry_for(name, path, variant.architecture)
+                write_checkpoint(path, stored.load())
+                entry = entry_for(name, path, stored.architecture)
                 paths[entry.file] = path
             if entries.setdefault(entry.file, entry) != entry:
                 raise UsageError(f"two checkpoints would both be {entry.file}; rename one")
@@ -140,7 +139,7 @@ def _card(repository: str, manifest: Manifest) -> str:
             _CARD_MARK,
             "",
         ),
-        *(f"# {repository}", "", "SCNet and SCFFN checkpoints for the `upscale` command:", ""),
+        *(f"# {repository}", "", "Checkpoints for the `upscale` command:", ""),
         *(f"    upscale photo.png --hub {repository} -m {manifest.default}", ""),
         *("| Model | Scale | Parameters | PSNR on Y, dB |", "| --- | --- | --- | --- |", *rows),
         _OWN_WEIGHTS if any(own) else "",

@@ -8,12 +8,15 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.engines.base import Advance, Tile
+from upscale.engines.base import Advance, Tile, tile_side
 from upscale.engines.cpu.crew import Crew
 from upscale.engines.cpu.jit import address_of
 from upscale.engines.cpu.kernels import BORDER
-from upscale.engines.cpu.layout import Layout, Shape
+from upscale.engines.cpu.layout import Layout
+from upscale.engines.cpu.numbers import FP32, NumberFormat
+from upscale.engines.cpu.pacing import Pacing
 from upscale.engines.cpu.program import Program
+from upscale.engines.cpu.schedule import Schedule, Shape
 from upscale.engines.cpu.target import Target, host_target
 from upscale.engines.cpu.wavefront import JOB, PROGRESS_STRIDE, Wavefront
 from upscale.networks import Network
@@ -27,27 +30,30 @@ class CpuEngine:
     bands_ahead = 0
 
     def __init__(
-        self, weights: Weights, threads: int, bf16: bool, target: Target | None = None
+        self,
+        weights: Weights,
+        threads: int,
+        numbers: NumberFormat = FP32,
+        target: Target | None = None,
     ) -> None:
-        self._weights, self._threads, self._bf16 = weights, threads, bf16
+        self._weights, self._pacing, self._numbers = weights, Pacing(threads), numbers
         self._target = target or host_target()
         self._programs: dict[Network, Program] = {}
         self._last_layouts: dict[Program, Layout] = {}
         self._idle: list[Crew] = []  # no lock, which a fork could leave held
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
-        # Large enough that the margins cost a few percent; the threads share each tile.
-        side = max(32 * network.reach, 512)
-        return side, side
+        return (tile_side(network),) * 2
 
     def run(self, network: Network, tile: Tile, advance: Advance) -> None:
         if network not in self._programs:
-            self._programs[network] = Program(network, self._weights, self._target, self._bf16)
+            self._programs[network] = Program(network, self._weights, self._target, self._numbers)
         program, crew = self._programs[network], self._take_crew()
-        shape, layout = Shape.of(tile, program), self._last_layouts.get(program)
-        if not layout or layout.shape != shape:  # frames and tiles are mostly of one size
-            layout = self._last_layouts[program] = Layout(program, shape, self._threads)
-        self._work(program, layout, tile, crew, advance)
+        with self._pacing.threads() as threads:
+            shape, layout = Shape.of(tile, program, threads), self._last_layouts.get(program)
+            if not layout or layout.shape != shape:  # frames and tiles are mostly of one size
+                layout = self._last_layouts[program] = Layout(program, shape)
+            self._work(program, layout, tile, crew, advance)
         self._idle.append(crew)
 
     def _take_crew(self) -> Crew:
@@ -60,16 +66,17 @@ class CpuEngine:
     def _work(
         self, program: Program, layout: Layout, tile: Tile, crew: Crew, advance: Advance
     ) -> None:
-        bands, threads, cancelled = layout.bands, layout.threads, np.zeros(1, np.int64)
+        schedule, cancelled = layout.schedule, np.zeros(1, np.int64)
+        bands, threads = schedule.bands, schedule.threads
         arrays = layout.place(crew.workspace, tile)
-        progress = np.zeros((layout.halves, bands, PROGRESS_STRIDE), np.int64)
+        progress = np.zeros((schedule.halves, bands, PROGRESS_STRIDE), np.int64)
         arrays |= {"progress": progress, "cancelled": cancelled}
         jobs = np.array(
-            [_job(program, layout, arrays, half) for half in range(layout.halves)], np.int64
+            [_job(program, schedule, arrays, half) for half in range(schedule.halves)], np.int64
         )
         # Each thread's table of a row's addresses and then its panel, on cache lines of its own.
         room = program.records["entries"].max() + program.panel_bytes // 8 + 2 * PROGRESS_STRIDE
-        addresses = np.empty((layout.halves, threads, room), np.int64)
+        addresses = np.empty((schedule.halves, threads, room), np.int64)
         worker = _Worker(address_of(Wavefront(), self._target))
 
         def work(
@@ -80,8 +87,8 @@ class CpuEngine:
                 jobs[half].ctypes.data, first, stop, addresses[half, first % threads].ctypes.data
             )
 
-        helpers = list(np.ndindex(layout.halves, threads))[1:]
-        band_macs = program.network.macs * layout.width * layout.band_rows
+        helpers = list(np.ndindex(schedule.halves, threads))[1:]
+        band_macs = program.network.macs * layout.shape.width * schedule.band_rows
         at_once = threads * max(int(_MACS_BETWEEN_REPORTS / band_macs), 1)
         try:
             for helper, (half, thread) in enumerate(helpers):
@@ -96,18 +103,18 @@ class CpuEngine:
 
 
 def _job(
-    program: Program, layout: Layout, arrays: dict[str, NDArray[np.generic]], half: int
+    program: Program, schedule: Schedule, arrays: dict[str, NDArray[np.generic]], half: int
 ) -> list[int]:
     own = {name: arrays[name][half] for name in ("records", "progress")}
     own["other_progress"] = arrays["progress"][-1 - half]
     fields = {name: array.ctypes.data for name, array in (arrays | own).items()} | _sleep()
     fields |= {
         "steps": len(program.steps),
-        "band_rows": layout.band_rows,
-        "threads": layout.threads,
+        "band_rows": schedule.band_rows,
+        "threads": schedule.threads,
     }
-    fields |= {"origin": layout.origins[half], "direction": -1 if half else 1}
-    fields["meeting"] = layout.length - BORDER * (layout.halves - 1)
+    fields |= {"origin": schedule.origins[half], "direction": -1 if half else 1}
+    fields["meeting"] = schedule.length - BORDER * (schedule.halves - 1)
     return [fields[name] for name in JOB]
 
 

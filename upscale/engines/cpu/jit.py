@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import inspect
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,9 +10,10 @@ from typing import Any, Protocol
 import platformdirs
 from llvmlite import binding
 
-from upscale.atomic import atomic_file
 from upscale.engines.cpu.emit import ENTRY_POINT
 from upscale.engines.cpu.target import Target
+from upscale.networks import fourier
+from upscale.system.files import atomic_file
 
 _DIGEST_BYTES = 32
 _loaded: list[Any] = []  # machine code lives as long as the LLVM engine that holds it
@@ -56,7 +58,9 @@ def optimised_module(kernel: Kernel, target: Target) -> Any:
 
 def _cached_object(kernel: Kernel, target: Target) -> bytes:
     """The cache only saves time: a damaged entry is rebuilt, and an unwritable one is skipped."""
-    key = hashlib.sha256(repr((kernel, target, _compiler_version())).encode()).hexdigest()
+    key = hashlib.sha256(
+        repr((kernel, target, _compiler_version(type(kernel)))).encode()
+    ).hexdigest()
     path = platformdirs.user_cache_path("upscale") / "kernels" / key[:32]
     with contextlib.suppress(OSError):
         entry = path.read_bytes()
@@ -71,6 +75,9 @@ def _cached_object(kernel: Kernel, target: Target) -> bytes:
 
 
 @cache
-def _compiler_version() -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+def _compiler_version(kind: type) -> str:
+    """It changes with any source that a kernel of this kind is emitted by."""
+    folders = {Path(__file__).parent, Path(inspect.getfile(kind)).parent}
+    paths = [Path(fourier.__file__), *(path for folder in folders for path in folder.glob("*.py"))]
+    sources = b"".join(path.read_bytes() for path in sorted(paths))
     return f"{binding.llvm_version_info} {hashlib.sha256(sources).hexdigest()}"

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from llvmlite import ir
-from numpy.typing import NDArray
 
 from upscale.engines.cpu.emit import FLOAT, INT32, Code, Value, Variable
+from upscale.engines.cpu.numbers import NumberFormat
 from upscale.engines.cpu.target import Target
 
 # A step's record is these 64-bit integers. Columns and pitches are in bytes.
@@ -31,7 +31,7 @@ RECORD = (
     *("pixel_stride", "channel_stride"),
 )
 # The addresses of a row are these, and then one for each plane that it gathers.
-OUT, OUT_BF16, TIMES, PLUS, GATHERED = range(5)
+OUT, OUT_PACKED, TIMES, PLUS, GATHERED = range(5)
 UNROLL = 4
 BORDER = 2  # zero pixels on each side of a row: the longest step of any shift
 CACHE_LINE = 64
@@ -40,12 +40,13 @@ CACHE_LINE = 64
 @dataclass(frozen=True)
 class ProductKernel:
     group: int  # output channels in the register tile
-    bf16: bool
+    numbers: NumberFormat  # of its operands
     times: bool
     slope: float | None
     plus: bool
     out: bool
-    out_bf16: bool
+    out_packed: NumberFormat | None  # a second copy of its result, for a product to read
+    prelu: bool = False  # a slope for each channel follows each group's weights
 
     def emit(self, target: Target) -> str:
         code = Code(2)
@@ -66,8 +67,9 @@ class ProductKernel:
         planes = step["groups"] * self.group
         if self.out:
             clear_right_border(code, step, addresses.item(OUT), planes)
-        if self.out_bf16:
-            clear_right_border(code, step, addresses.item(OUT_BF16), planes >> 1)
+        if self.out_packed:
+            planes /= self.out_packed.per_lane
+            clear_right_border(code, step, addresses.item(OUT_PACKED), planes)
         return code.finish()
 
     def _tiles(
@@ -104,8 +106,8 @@ class ProductKernel:
                     for c, row in enumerate(sums):
                         factor = weight(k * self.group + c)
                         for total, source in zip(row, pixels, strict=True):
-                            total.value = multiply_add(
-                                target, self.bf16, source, factor, total.value
+                            total.value = self.numbers.multiply_add(
+                                target, source, factor, total.value
                             )
                 weights.value += 4 * self.group * UNROLL
 
@@ -113,22 +115,27 @@ class ProductKernel:
                 first = addresses.item(slot) + x + group * count * pitch
                 result = [first + pitch * c for c in range(count)]
                 for address in result:
-                    prefetch_next_tile(address, to_write=slot in (OUT, OUT_BF16))
+                    prefetch_next_tile(address, to_write=slot in (OUT, OUT_PACKED))
                 return result
 
             times = planes(TIMES, self.group, step["times_pitch"]) if self.times else []
             plus = planes(PLUS, self.group) if self.plus else []
             out = planes(OUT, self.group) if self.out else []
-            out_bf16 = planes(OUT_BF16, self.group // 2) if self.out_bf16 else []
+            per_lane = self.out_packed.per_lane if self.out_packed else 1
+            out_packed = planes(OUT_PACKED, self.group // per_lane) if self.out_packed else []
             for v in range(vectors):
                 results = []
                 for c, row in enumerate(sums):
-                    result = finished(row[v].value, times, self.slope, plus, c, v * size)
+                    slope = weight(c) if self.prelu else self.slope
+                    result = finished(row[v].value, times, slope, plus, c, v * size)
                     if out:
                         (out[c] + v * size).store(result)
                     results.append(result)
-                    if out_bf16 and c % 2:
-                        (out_bf16[c // 2] + v * size).store(paired(*results[-2:]))
+                    if self.out_packed and len(results) % per_lane == 0:
+                        lanes = self.out_packed.packed(results[-per_lane:])
+                        (out_packed[c // per_lane] + v * size).store(lanes)
+            if self.prelu:
+                weights.value += 4 * self.group
 
 
 @dataclass(frozen=True)
@@ -172,56 +179,24 @@ class CopyKernel:
 
 
 def finished(
-    total: Value, times: list[Value], slope: float | None, plus: list[Value], channel: int, x: int
+    total: Value,
+    times: list[Value],
+    slope: Value | float | None,
+    plus: list[Value],
+    channel: int,
+    x: int,
 ) -> Value:
     """A sum with its factor, activation and addend. The lists are of addresses, or are empty."""
     if times:
         total *= (times[channel] + x).load(total.type)
-    if slope is not None:
+    if isinstance(slope, Value):  # a learned slope may be above 1
+        total = (total > 0.0).choose(total, total * slope, total.type)
+    elif slope is not None:
         total = total.at_least(total * slope if slope else 0.0)
     return total + (plus[channel] + x).load(total.type) if plus else total
-
-
-def multiply_add(target: Target, bf16: bool, a: Value, b: Value, total: Value) -> Value:
-    code, vector = a.code, a.type
-    if bf16 and target.bf16_dot:
-        halves = ir.VectorType(_BFloat(), 2 * target.lanes)
-        a, b = (operand.cast("bitcast", halves) for operand in (a, b))
-        return code.intrinsic("llvm.x86.avx512bf16.dpbf16ps.512", vector, total, a, b)
-    for left, right in zip(_unpaired(a), _unpaired(b), strict=True) if bf16 else [(a, b)]:
-        total = left.multiply_add(right, total)
-    return total
 
 
 def clear_right_border(code: Code, step: dict[str, Value], row: Value, planes: Value) -> None:
     """The last vector spills past the picture's edge, where taps must find zeros."""
     with code.count(0, planes * step["pitch"], step["pitch"]) as plane:
         (row + plane + step["width"]).store(code.value(0, ir.IntType(32 * BORDER)))
-
-
-def paired(even: Value, odd: Value) -> Value:
-    """Two fp32 vectors, rounded to bf16, in the halves of one."""
-    bits = ir.VectorType(INT32, even.type.count)
-    low, high = (half.cast("bitcast", bits) + 0x8000 for half in (even, odd))
-    return (low >> 16) | (high & -0x10000)
-
-
-def paired_weights(floats: NDArray[np.float32]) -> NDArray[np.uint32]:
-    """As `paired`, for neighbours on the last axis."""
-    rounded = (floats.view(np.uint32) + np.uint32(0x8000)) >> 16
-    return (rounded[..., ::2] | rounded[..., 1::2] << 16).astype(np.uint32)
-
-
-def _unpaired(pair: Value) -> list[Value]:
-    bits = pair.cast("bitcast", ir.VectorType(INT32, pair.type.count))
-    return [half.cast("bitcast", pair.type) for half in (bits & -0x10000, bits << 16)]
-
-
-class _BFloat(ir.HalfType):  # type: ignore[misc]
-    """LLVM's bf16, which llvmlite has no class for."""
-
-    def __new__(cls) -> "_BFloat":
-        return object.__new__(cls)
-
-    def __str__(self) -> str:
-        return "bfloat"

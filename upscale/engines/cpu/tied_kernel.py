@@ -22,12 +22,12 @@ from upscale.engines.cpu.kernels import (
     TIMES,
     clear_right_border,
     finished,
-    multiply_add,
-    paired,
-    paired_weights,
 )
+from upscale.engines.cpu.numbers import NumberFormat
 from upscale.engines.cpu.target import Target
+from upscale.networks.fourier import transformed, transformed_back
 from upscale.networks.symmetry import Orbits
+from upscale.system.arithmetic import ceil_div
 
 TIED_SHARE = 5 / 16
 # From a circulant block's first row to the factors of the five sums.
@@ -41,14 +41,12 @@ _VECTORS = 2  # of pixels in a tile; with three, the panel and the prefetched li
 
 
 def _five_sums(a: Value, b: Value, c: Value, d: Value) -> list[Value]:
-    even, odd, real, imaginary = a + c, b + d, a - c, b - d
-    return [even + odd, even - odd, real + imaginary, imaginary, real]
+    whole, alternating, real, imaginary = transformed(a, b, c, d)
+    return [whole, alternating, real + imaginary, imaginary, real]
 
 
 def _four_outputs(parts: list[Value]) -> list[Value]:
-    even, odd = parts[0] + parts[1], parts[0] - parts[1]
-    real, imaginary = parts[2] + parts[3], parts[2] - parts[4]
-    return [even + real, odd + imaginary, even - real, odd - imaginary]
+    return transformed_back(parts[0], parts[1], parts[2] + parts[3], parts[2] - parts[4])
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class TiedKernel:
 
     rows: int  # orbits of outputs
     columns: int  # orbits of inputs
-    bf16: bool
+    numbers: NumberFormat
     times: bool
     slope: float | None
     plus: bool
@@ -68,12 +66,10 @@ class TiedKernel:
         """For each group of orbits: the five parts' biases and weights, then the output planes."""
         group = self._group(target)
         factors = matrix[orbits.rows[:, 0]][:, orbits.columns] @ _FACTORS.T
-        terms = np.zeros((self.rows, _PARTS, self._depth * (1 + self.bf16)), np.float32)
+        terms = np.zeros((self.rows, _PARTS, self._depth * self.numbers.per_lane), np.float32)
         terms[:, :, : self.columns] = factors.swapaxes(1, 2)
         starts = (bias[orbits.rows] @ _STARTS).astype(np.float32)[..., None].view(np.uint32)
-        bits = np.concatenate(
-            [starts, paired_weights(terms) if self.bf16 else terms.view(np.uint32)], 2
-        )
+        bits = np.concatenate([starts, self.numbers.packed_weights(terms)], 2)
         groups = self.rows // group
         weights = bits.reshape(groups, group, -1).swapaxes(1, 2).reshape(groups, -1)
         return np.hstack([weights, orbits.rows.astype(np.uint32).reshape(groups, -1)])
@@ -95,7 +91,7 @@ class TiedKernel:
 
     @property
     def _depth(self) -> int:
-        return -(-self.columns // (1 + self.bf16))
+        return ceil_div(self.columns, self.numbers.per_lane)
 
     def _group(self, target: Target) -> int:
         """The orbits in a register tile: the most that leave room for the operands."""
@@ -106,14 +102,16 @@ class TiedKernel:
         """Fill the panel: a tile of pixels for each part and orbit of inputs."""
         size, vector = 4 * target.lanes, ir.VectorType(FLOAT, target.lanes)
         with x.code.count(0, self._depth) as k:
-            orbits = [k * 2, (k * 2 + 1).at_most(self.columns - 1)] if self.bf16 else [k]
+            per_lane = self.numbers.per_lane
+            orbits = [k * per_lane]
+            orbits += [(k * per_lane + i).at_most(self.columns - 1) for i in range(1, per_lane)]
             fours = [[(planes + orbit * 32).item(i) + x for i in range(4)] for orbit in orbits]
             line = panel + k * (_VECTORS * size)
             for v in range(_VECTORS):
                 sums = [_five_sums(*((p + v * size).load(vector) for p in four)) for four in fours]
                 for part, values in enumerate(zip(*sums, strict=True)):
                     place = line + (part * self._depth * _VECTORS + v) * size
-                    place.store(paired(*values) if self.bf16 else values[0])
+                    place.store(self.numbers.packed(values))
 
     def _multiply(self, target: Target, step: dict[str, Value], x: Value, panel: Value) -> None:
         code, addresses = x.code, x.code.arguments[1]
@@ -156,7 +154,7 @@ class TiedKernel:
                 for c, row in enumerate(sums):
                     factor = weight(k * group + c)
                     for total, source in zip(row, pixels, strict=True):
-                        total.value = multiply_add(target, self.bf16, source, factor, total.value)
+                        total.value = self.numbers.multiply_add(target, source, factor, total.value)
             weights.value += 4 * group * unroll
         return sums
 

@@ -22,7 +22,7 @@ JOB = (
     *("progress", "cancelled", "sleep", "sleep_time"),
 )
 PROGRESS_STRIDE = 8
-_SPINS = 20_000  # about the length of a step; longer than that, the other thread has lost its core
+_SPINS = 3_000  # some 50 µs, which is what a sleep costs; the other thread may need this very core
 
 
 @dataclass(frozen=True)

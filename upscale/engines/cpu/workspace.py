@@ -11,10 +11,6 @@ LINE = CACHE_LINE // 4  # floats
 Number = TypeVar("Number", bound=np.generic)
 
 
-def rounded_up(count: int, multiple: int) -> int:
-    return count + -count % multiple
-
-
 def aligned_zeros(count: int, kind: type[Number]) -> NDArray[Number]:
     size = np.dtype(kind).itemsize
     room = np.zeros(count + CACHE_LINE // size, kind)

@@ -1,0 +1,102 @@
+"""Where the work runs, on which engine, and at what precision."""
+
+import ctypes
+import platform
+import re
+import sys
+from dataclasses import dataclass, replace
+from functools import cache
+
+from upscale.engines.base import Engine
+from upscale.networks.operations import Weights
+from upscale.system.errors import UsageError, suggestion
+from upscale.system.resources import thread_count
+
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+ENGINES = ("auto", "fused", "torch")
+# About what one core computes while torch imports and a GPU starts.
+_GPU_START_MACS_PER_CORE = 5e11
+
+
+@dataclass(frozen=True)
+class Compute:
+    """As users ask for it, so that a copy on another machine chooses for that one."""
+
+    device: str = "auto"
+    engine: str = "auto"
+    precision: str = "auto"
+    threads: int | None = None
+    tile: int | None = None
+
+    def resolved(self) -> "Compute":
+        """For this machine. The precision may stay "auto": each predictor has its own best."""
+        for kind, name, known in (
+            ("precision", self.precision, PRECISIONS),
+            ("engine", self.engine, ENGINES),
+        ):
+            if name not in known:
+                raise UsageError(f"no {kind} is named '{name}'; {suggestion(name, known)}")
+        if self.tile is not None and self.tile < 1:
+            raise UsageError(f"the tile size must be at least 1, not {self.tile}")
+        device = resolve_device("cpu" if self._leaves_no_choice else self.device)
+        if device == "cpu" and self.precision == "fp16":
+            raise UsageError("fp16 runs on GPUs only; on the CPU use fp32 or bf16")
+        if device != "cpu" and self.engine == "fused":
+            raise UsageError(f"the fused engine runs on the CPU, not on {device}")
+        return replace(self, device=device, threads=thread_count(self.threads))
+
+    def suited_to(self, macs: float) -> "Compute":
+        """Keeps a job on the CPU if it would be done there before a GPU had started."""
+        small = macs <= _GPU_START_MACS_PER_CORE * thread_count(self.threads)
+        if small and self.device == "auto" and self.precision != "fp16":
+            return replace(self, device="cpu")
+        return self
+
+    @property
+    def _leaves_no_choice(self) -> bool:
+        return self.device == "auto" and self.engine == "fused"
+
+
+def resolve_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise UsageError(f"no device is named '{device}'; use auto, cpu, cuda, cuda:N or mps")
+    if device == "cpu" or (device == "auto" and not _gpu_driver_present()):
+        return "cpu"
+    from upscale.engines.torch_engine import can_compute, gpu_devices, require_device
+
+    if device == "auto":
+        return next(filter(can_compute, gpu_devices()), "cpu")
+    require_device(device)
+    return device
+
+
+def make_engine(weights: Weights, compute: Compute) -> Engine:
+    """`compute` has been resolved."""
+    precision, threads = compute.precision, compute.threads or 1
+    if compute.device == "cpu" and compute.engine != "torch":
+        from upscale.engines.cpu import numbers
+        from upscale.engines.cpu.engine import CpuEngine
+        from upscale.engines.cpu.target import host_target
+
+        if precision == "auto":
+            precision = "bf16" if host_target().bf16_is_faster else "fp32"
+        return CpuEngine(weights, threads, numbers.BY_NAME[precision])
+    from upscale.engines.torch_engine import TorchEngine
+
+    if precision == "auto":
+        precision = "fp32" if compute.device == "cpu" else "fp16"
+    return TorchEngine(weights, compute.device, precision, threads)
+
+
+@cache
+def _gpu_driver_present() -> bool:
+    """A quick look that spares machines without a GPU the seconds of importing torch."""
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
+    for library in ("libcuda.so.1", "nvcuda.dll", "libamdhip64.so"):
+        try:
+            ctypes.CDLL(library)
+        except OSError:
+            continue
+        return True
+    return False

@@ -1,0 +1,1 @@
+"""From pixels to larger pixels: sizes, alpha, tiles and the self-ensemble."""

@@ -1,0 +1,34 @@
+"""Working ahead of a consumer, in bounded memory."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Made = TypeVar("Made")
+
+
+def made_ahead(make: Callable[[Item], Made], items: Iterable[Item], threads: int) -> Iterator[Made]:
+    """As `map`, while `threads` threads work on the items that come next."""
+    with ThreadPoolExecutor(threads) as pool:
+        coming: deque[Future[Made]] = deque()
+        try:
+            for item in items:
+                coming.append(pool.submit(make, item))
+                if len(coming) > threads:
+                    yield coming.popleft().result()
+            while coming:
+                yield coming.popleft().result()
+        finally:
+            for future in coming:
+                future.cancel()
+
+
+def read_ahead(items: Iterator[Item]) -> Generator[Item]:
+    """The same items, while a thread makes the next. None of them may be None."""
+    for item in made_ahead(lambda _: next(items, None), itertools.count(), 1):
+        if item is None:
+            return
+        yield item

@@ -1,0 +1,1 @@
+"""Video files, through PyAV: frames in, frames out, and the other streams."""

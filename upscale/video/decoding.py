@@ -1,0 +1,96 @@
+"""A video's frames as upright, progressive RGB, each with its own time."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from upscale.images.format import DamagedError
+from upscale.images.pixels import Pixels
+from upscale.system.errors import UpscaleError
+from upscale.video.clip import Clip, decoded
+from upscale.video.library import av, filtered, reading
+
+_SEEK_AHEAD = 10  # seconds; in an MPEG stream a seek may land after the key frame that is needed
+
+
+class Timing(NamedTuple):
+    """In units of the clip's time base, from its origin."""
+
+    time: int
+    duration: int
+
+
+class Frame(NamedTuple):
+    pixels: Pixels
+    timing: Timing
+
+
+class Decoder:
+    def __init__(self, clip: Clip) -> None:
+        self._clip = clip
+        # Both are final once all the frames have been taken.
+        self.deinterlaced, self.last_duration = False, 0
+
+    def frames(self, skipped: int = 0) -> Iterator[Frame]:
+        """The first `skipped` are decoded too, so that the rest are those of an unbroken run."""
+        clip = self._clip
+        with reading(clip.path) as container:
+            stream = container.streams[clip.stream]
+            if clip.start and clip.start > _SEEK_AHEAD:
+                container.seek(int((clip.start - _SEEK_AHEAD) / clip.time_base), stream=stream)
+            timed = self._timed(decoded(container, stream))
+            for number, (frame, timing) in enumerate(self._progressive(timed)):
+                self.last_duration = timing.duration
+                if number >= skipped:
+                    pixels = clip.colours.to_rgb(frame, *clip.stored_size)
+                    yield Frame(clip.orientation.view(pixels), timing)
+
+    def _timed(self, frames: Iterable[Any]) -> Iterator[tuple[Any, Timing]]:
+        clip, last = self._clip, None
+        origin = round(clip.origin / clip.time_base)
+        usual = max(round(1 / (clip.rate * clip.time_base)), 1)
+        for frame in frames:
+            time = frame.best_effort_timestamp
+            if last and time is not None and (last.time - time) * clip.time_base > 1:
+                raise UpscaleError("its clock jumps back, as in files that were joined; remux it")
+            if time is None or (last and time <= last.time):
+                time = last.time + last.duration if last else origin
+            last = Timing(time, frame.duration or usual)
+            seconds = time * clip.time_base
+            if clip.end is not None and seconds >= clip.end:
+                return
+            if clip.holds(seconds):
+                if frame.is_corrupt or frame.decode_error_flags:
+                    raise DamagedError(
+                        f"its frame at {float(seconds - clip.origin):.2f} s is broken"
+                    )
+                yield frame, last._replace(time=time - origin)
+
+    def _progressive(self, frames: Iterable[tuple[Any, Timing]]) -> Iterator[tuple[Any, Timing]]:
+        """One frame for each frame. The filter starts with the first that is marked interlaced."""
+        graph, waiting = None, deque[Timing]()
+        for number, (frame, timing) in enumerate(frames):
+            if not graph and frame.interlaced_frame:
+                graph, self.deinterlaced = _deinterlacer(frame), True
+                size_and_format = frame.width, frame.height, frame.format.name
+            if not graph:
+                yield frame, timing
+                continue
+            frame = frame.reformat(*size_and_format)
+            frame.pts, frame.time_base = number, Fraction(1)  # the filter would change real times
+            waiting.append(timing)
+            yield from ((done, waiting.popleft()) for done in filtered(graph, frame))
+        if graph:
+            yield from ((done, waiting.popleft()) for done in filtered(graph, None))
+
+
+def _deinterlacer(frame: Any) -> Any:
+    graph = av().filter.Graph()
+    graph.threads = 1
+    source = graph.add_buffer(
+        width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1)
+    )
+    bwdif = graph.add("bwdif", "mode=send_frame:deint=interlaced")
+    graph.link_nodes(source, bwdif, graph.add("buffersink")).configure()
+    return graph
