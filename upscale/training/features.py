@@ -1,6 +1,6 @@
 """The feature loss, which sharpens, and the penalty that keeps it from weaving a pattern."""
 
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from upscale.training.vgg import VGG, lpips_weights
 
 _STAGES = 4
 CELL = 2 ** (_STAGES - 1)  # the pixels across one place of the last map
-_WINDOWS = (4, 12)  # input pixels. In the larger, the truth's own grain has averaged out.
+_WINDOW = 8  # input pixels over which a pattern must hold to count
 
 
 class FeatureLoss:
@@ -37,14 +37,28 @@ def weave(large: Tensor, truth: Tensor, scale: int) -> Tensor:
     """The error that repeats with the pixel shuffle's period, summed over the patches.
 
     That is the cheapest texture for a network to invent, and a feature loss rewards any texture.
-    Taken of the result alone, it would be least for flat blocks.
     """
-    cells = functional.pixel_unshuffle((large - truth).permute(0, 3, 1, 2), scale)
-    total = large.new_zeros(())
-    for window in (min(side, cells.shape[-1]) for side in _WINDOWS):
-        means = functional.avg_pool2d(cells, window, window // 2).unflatten(1, (3, -1))
-        total = total + (means - means.mean(2, keepdim=True)).abs().mean((1, 2, 3, 4)).sum()
-    return total
+    means_of = _sub_pixel_means(large.shape[1], scale, large.device)
+    means = means_of @ (large - truth).permute(0, 3, 1, 2) @ means_of.T
+    means = means.unflatten(3, (-1, scale)).unflatten(2, (-1, scale))
+    return (means - means.mean((3, 5), keepdim=True)).abs().flatten(1).mean(1).sum()
+
+
+@cache
+def _sub_pixel_means(side: int, scale: int, device: torch.device) -> Tensor:
+    """A row for each window and each sub-pixel, which takes its weighted mean along one axis.
+
+    With hard edges, a window would also count any slope, and the network would make flat blocks.
+    """
+    length = min(_WINDOW * scale, side)
+    window = torch.hann_window(length)
+    rows = []
+    for start in range(0, side - length + 1, length // 2):
+        for sub_pixel in range(scale):
+            row = functional.pad(window, (start, side - length - start))
+            row = row * (torch.arange(side) % scale == sub_pixel)
+            rows.append(row / row.sum())
+    return torch.stack(rows).to(device)
 
 
 def _distance(ours: Tensor, wanted: Tensor, weights: Tensor) -> Tensor:

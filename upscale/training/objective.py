@@ -17,7 +17,7 @@ from upscale.training.validation import Validation
 
 _SQUARED_FINISH = 0.25  # the last share of a clean run, which minimises what PSNR measures
 _LUMA_SHARE_WHEN_SPOILED = 0.4  # more leaves JPEG's colour blotches in place
-_WEAVE_WEIGHT = 14.0  # beside the feature loss
+_WEAVE_WEIGHT = 8.0  # beside the feature loss
 _COLLAPSE = 3.0  # dB below bilinear, which an untrained network already matches
 _MOST_LOSS = 0.25  # what an error of a pixel's whole range gives
 _FLAT = 35.0  # dB; bilinear scores more only on flat pictures, where it is no yardstick

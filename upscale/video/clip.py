@@ -68,6 +68,7 @@ def describe(path: Path, options: VideoOptions) -> Clip:
             raise UpscaleError(f"it is only {length:.1f} s long; give an earlier --start")
         # An MPEG stream's clock starts anywhere. Other files keep their times as they are.
         origin = skipped + (first if container.format.name.startswith("mpeg") else 0)
+        rate = fraction(stream.average_rate) or fraction(stream.guessed_rate)
         asked = options.duration and Fraction(str(options.duration))
         return Clip(
             path,
@@ -78,7 +79,7 @@ def describe(path: Path, options: VideoOptions) -> Clip:
             Colours.of(frame),
             alpha=any(part.is_alpha for part in frame.format.components)
             or "alpha_mode" in map(str.lower, stream.metadata),
-            rate=fraction(stream.average_rate) or fraction(stream.guessed_rate) or _USUAL_RATE,
+            rate=(rate or _USUAL_RATE).limit_denominator(1001),
             time_base=fraction(stream.time_base),
             origin=origin,
             start=origin if skipped else None,

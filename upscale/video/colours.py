@@ -10,7 +10,7 @@ from upscale.video.library import av
 
 _RGB, _BT709, _UNSTATED, _PAL, _NTSC = 0, 1, 2, 5, 6
 _LIMITED, _FULL = 1, 2
-_LEFT = 1  # where colour samples lie, as in nearly all video
+_LEFT = 1  # where colour samples lie, as players assume
 # Bicubic, with colour interpolated at every pixel, and exact rounding.
 _SCALER = 0x4 | 0x2000 | 0x4000 | 0x40000
 
@@ -58,18 +58,25 @@ class Colours:
 
     def to_frame(self, pixels: Pixels, pixel_format: str) -> Any:
         rgb = av().VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), self._rgb_format)
-        rgb.colorspace, rgb.color_range = _RGB, _FULL
+        rgb.colorspace, rgb.color_range, rgb.chroma_location = _RGB, _FULL, _LEFT
         rgb.color_primaries, rgb.color_trc = self.primaries, self.transfer
-        frame = av().VideoFrame(rgb.width, rgb.height, pixel_format)
+        frame = rgb.reformat(
+            format=pixel_format,
+            dst_colorspace=self.matrix,
+            dst_color_range=self.range,
+            interpolation=_SCALER,
+            threads=1,
+        )
         self.tag(frame)
-        frame.chroma_location = _LEFT
-        rgb.reformat_to(frame, interpolation=_SCALER, threads=1)
         return frame
 
     def tag(self, target: Any) -> None:
-        """On a frame, or on a stream's codec."""
         target.colorspace, target.color_range = self.matrix, self.range
         target.color_primaries, target.color_trc = self.primaries, self.transfer
+
+    def tag_codec(self, codec: Any) -> None:
+        self.tag(codec)
+        codec.chroma_sample_location = _LEFT
 
     @property
     def _rgb_format(self) -> str:

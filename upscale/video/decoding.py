@@ -39,19 +39,18 @@ class Decoder:
             stream = container.streams[clip.stream]
             if clip.start and clip.start > _SEEK_AHEAD:
                 container.seek(int((clip.start - _SEEK_AHEAD) / clip.time_base), stream=stream)
-            timed = self._timed(decoded(container, stream))
+            timed = self._timed(_with_times(container, stream))
             for number, (frame, timing) in enumerate(self._progressive(timed)):
                 self.last_duration = timing.duration
                 if number >= skipped:
                     pixels = clip.colours.to_rgb(frame, *clip.stored_size)
                     yield Frame(clip.orientation.view(pixels), timing)
 
-    def _timed(self, frames: Iterable[Any]) -> Iterator[tuple[Any, Timing]]:
+    def _timed(self, frames: Iterable[tuple[Any, int | None]]) -> Iterator[tuple[Any, Timing]]:
         clip, last = self._clip, None
         origin = round(clip.origin / clip.time_base)
         usual = max(round(1 / (clip.rate * clip.time_base)), 1)
-        for frame in frames:
-            time = frame.best_effort_timestamp
+        for frame, time in frames:
             if last and time is not None and (last.time - time) * clip.time_base > 1:
                 raise UpscaleError("its clock jumps back, as in files that were joined; remux it")
             if time is None or (last and time <= last.time):
@@ -83,6 +82,16 @@ class Decoder:
             yield from ((done, waiting.popleft()) for done in filtered(graph, frame))
         if graph:
             yield from ((done, waiting.popleft()) for done in filtered(graph, None))
+
+
+def _with_times(container: Any, stream: Any) -> Iterator[tuple[Any, int | None]]:
+    for frame in decoded(container, stream):
+        if container.format.name != "avi":
+            yield frame, frame.best_effort_timestamp
+        elif frame.dts is None:
+            yield frame, None
+        else:  # an AVI has only the times of decoding, which a frame leaves a little later
+            yield frame, frame.dts - stream.codec_context.reorder_depth
 
 
 def _deinterlacer(frame: Any) -> Any:

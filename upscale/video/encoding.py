@@ -54,14 +54,13 @@ def encode_piece(path: Path, frames: Iterable[Frame], encoding: Encoding) -> Non
 
 def _video_stream(container: Any, encoding: Encoding) -> Any:
     clip, codec = encoding.clip, CODECS[encoding.codec]
-    rate = clip.rate.limit_denominator(1001)
-    stream = container.add_stream(codec.encoder, rate, codec.options_for(encoding.quality))
+    stream = container.add_stream(codec.encoder, clip.rate, codec.options_for(encoding.quality))
     context = stream.codec_context
     context.width, context.height = encoding.size
     context.pix_fmt, context.sample_aspect_ratio = encoding.pixel_format, clip.pixel_aspect
     stream.time_base = context.time_base = clip.time_base
     context.thread_count, context.thread_type = encoding.threads, "AUTO"
-    clip.colours.tag(context)
+    clip.colours.tag_codec(context)
     try:
         context.open()
     except av().FFmpegError as error:

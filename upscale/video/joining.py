@@ -63,7 +63,9 @@ def _video_stream(output: Any, piece: Path, encoding: Encoding, kind: Container)
     with av().open(url(piece), format=PIECE_MUXER) as first:
         stream = output.add_stream_from_template(first.streams.video[0], opaque=True)
     stream.time_base, stream.sample_aspect_ratio = clip.time_base, clip.pixel_aspect
-    clip.colours.tag(stream.codec_context)
+    stream.codec_context.sample_aspect_ratio = clip.pixel_aspect
+    stream.codec_context.framerate = clip.rate
+    clip.colours.tag_codec(stream.codec_context)
     if encoding.codec == "hevc" and kind in (MP4, MOV):
         stream.codec_context.codec_tag = "hvc1"  # the only form that Apple's players open
     return stream

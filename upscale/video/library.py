@@ -2,9 +2,11 @@
 
 import errno
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +17,10 @@ from upscale.video.containers import demuxer_for
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
+@cache
 def av() -> Any:
     os.environ.setdefault("SVT_LOG", "0")  # the AV1 encoder prints past FFmpeg's log
+    warnings.filterwarnings("ignore", "VideoStream.sample_aspect_ratio will")  # we set both
     return extra_module("av", "video", "a video")
 
 

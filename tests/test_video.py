@@ -1,0 +1,278 @@
+"""Videos. FFmpeg's own programs make the clips and read the results."""
+
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import COMMAND, SAMPLE, difference, error, files_in, rows, save, upscale
+
+from upscale import Upscaler
+
+pytestmark = pytest.mark.skipif(not shutil.which("ffprobe"), reason="needs ffmpeg and ffprobe")
+EXACT = ("-m", "nearest", "-s", 2)
+MOVING = "-f lavfi -i testsrc2=size=96x64:rate=30:duration=1"
+TONE = "-f lavfi -i sine=duration=1"
+H264 = "-c:v libx264 -pix_fmt yuv420p"
+BARS = np.uint8([[200, 30, 30], [30, 200, 30], [30, 30, 200], [220, 180, 150]])
+
+
+def ffmpeg(line, *more):
+    command = ["ffmpeg", "-v", "error", "-y", *line.split(), *more]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
+
+
+def probe(path, what="streams", select=None):
+    chosen = ["-select_streams", select] if select else []
+    command = ["ffprobe", "-v", "error", *chosen, f"-show_{what}", "-of", "json", f"file:{path}"]
+    return json.loads(subprocess.check_output(command))[what]
+
+
+def times(path, select="v"):
+    """When each packet is shown."""
+    found = probe(path, "packets", select)
+    return sorted(float(packet["pts_time"]) for packet in found if "D" not in packet["flags"])
+
+
+def shown(path, scaling="", pixel_format="rgb24"):
+    """Each frame, as a player shows it."""
+    (video,) = probe(path, select="v")
+    size = video["height"], video["width"]
+    turned = any(side.get("rotation", 0) % 180 for side in video.get("side_data_list", []))
+    flags = f"scale=flags=accurate_rnd+full_chroma_int{scaling}"
+    data = ffmpeg(f"-i {path} -vf {flags} -vsync passthrough -f rawvideo -pix_fmt {pixel_format} -")
+    kind = np.uint8 if pixel_format == "rgb24" else np.uint16
+    return np.frombuffer(data, kind).reshape(-1, *size[:: -1 if turned else 1], 3)
+
+
+def sound(path):
+    return ffmpeg(f"-i {path} -map 0:a -c copy -f data -")
+
+
+def test_a_phones_clip_keeps_its_times_sound_and_tags_and_is_upright():
+    uneven = "-vf settb=1/90000,setpts=N/30/TB+N*N/3000/TB -vsync passthrough -enc_time_base 1/90000"
+    ffmpeg(f"{MOVING} -itsoffset 0.25 {TONE} {uneven} {H264} -c:a aac plain.mp4")
+    ffmpeg("-i plain.mp4 -copyts -c copy -metadata:s:v rotate=90 -metadata title=Beach clip.mp4")
+    if not probe("clip.mp4")[0].get("side_data_list"):  # FFmpeg 7 has another way to say it
+        ffmpeg("-display_rotation 90 -i plain.mp4 -copyts -c copy -metadata title=Beach clip.mp4")
+    (row,) = rows("clip.mp4", *EXACT)
+    large = row["output"]
+    assert (large, row["input_size"]) == ("clip_x2_nearest.mp4", [64, 96])
+    assert len(set(np.diff(times("clip.mp4")).round(4))) > 10
+    assert times(large) == pytest.approx(times("clip.mp4"), abs=1e-4)
+    assert times(large, "a") == pytest.approx(times("clip.mp4", "a"), abs=1e-4)
+    assert times(large, "a")[0] > 0.2
+    assert sound(large) == sound("clip.mp4")
+    assert probe(large, "format")["tags"]["title"] == "Beach"
+    assert difference(shown(large)[:, ::2, ::2], shown("clip.mp4")).mean() < 9
+    assert files_in(".").keys() == {"plain.mp4", "clip.mp4", large}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "output", "codecs"),
+    [
+        ("a.mov", f"{H264} -c:a pcm_s16le", "a.mov", ["h264", "pcm_s16le"]),
+        ("a.mkv", f"{H264} -c:a flac", "a.mkv", ["h264", "flac"]),
+        ("a.webm", "-c:v libvpx -c:a libopus", "a.webm", ["vp9", "opus"]),
+        ("a.avi", "-c:v mpeg4 -bf 2 -c:a libmp3lame", "a.mp4", ["h264", "mp3"]),
+        ("a.avi", f"{H264} -c:a pcm_s16le", "a.mp4", ["h264", "aac"]),
+        ("a.mpg", "-c:v mpeg2video -c:a mp2", "a.mp4", ["h264", "aac"]),
+        ("a.ts", f"{H264} -c:a aac", "a.mp4", ["h264", "aac"]),
+    ],
+)
+def test_each_kind_of_file_keeps_every_frame_and_its_sound(name, options, output, codecs):
+    ffmpeg(f"{MOVING} {TONE} {options} {name}")
+    (row,) = rows(name, *EXACT, "-o", "out/")
+    large = f"out/{output}"
+    video, audio = probe(large)
+    assert [video["codec_name"], audio["codec_name"]] == codecs
+    assert any("sound converted" in note for note in row["notes"]) == ("aac" in codecs and "aac" not in options)
+    assert video["r_frame_rate"] == "30/1"
+    assert np.diff(times(large)) == pytest.approx([1 / 30] * 29, abs=1.1e-3)
+    assert abs(float(video["start_time"]) - float(audio["start_time"])) < 0.11
+    assert times(large, "a")[-1] - times(large, "a")[0] == pytest.approx(1, abs=0.1)
+    assert difference(shown(large)[:, ::2, ::2], shown(name)).mean() < 6
+
+
+@pytest.mark.parametrize("codec", ["hevc", "av1", "vp9", "ffv1"])
+def test_each_codec_joins_its_pieces(codec):
+    ffmpeg(f"-f lavfi -i testsrc2=size=64x48:rate=50:duration=2.6 {H264} a.mp4")
+    done = upscale("a.mp4", *EXACT, "--codec", codec, "-o", "b.mkv", "-q")
+    assert (done.stderr, probe("b.mkv")[0]["codec_name"]) == ("", codec)
+    assert difference(shown("b.mkv")[:, ::2, ::2], shown("a.mp4")).mean((1, 2, 3)).max() < 8
+
+
+@pytest.mark.parametrize(
+    ("size", "matrix", "levels", "tagged"),
+    [
+        ("640x360", "smpte170m", "tv", False),
+        ("1280x64", "bt709", "tv", False),
+        ("96x64", "bt709", "tv", True),
+        ("96x64", "smpte170m", "pc", True),
+        ("96x64", "bt2020nc", "tv", True),
+    ],
+)
+def test_colours_are_kept_and_tagged(size, matrix, levels, tagged):
+    save("bars.png", BARS[None])
+    known_as = matrix.removesuffix("nc")
+    making = f"scale={size}:flags=neighbor+accurate_rnd:out_color_matrix={known_as}:out_range={levels}"
+    tags = f"-colorspace {matrix} -color_range {levels}" if tagged else "-colorspace unknown"
+    ffmpeg(f"-i bars.png -vf {making} {H264} -crf 1 {tags} a.mp4")
+    upscale("a.mp4", *EXACT, "-o", "b.mp4")
+    (video,) = probe("b.mp4")
+    assert (video["color_space"], video["color_range"]) == (matrix, levels)
+    assert (video["color_primaries"], video["color_transfer"]) == ("bt709", "bt709")
+    middles = shown("b.mp4")[0, 60, video["width"] // 8 :: video["width"] // 4]
+    assert difference(middles, BARS).max() <= 3
+
+
+def test_ten_bits_stay_ten_bits():
+    ramp = "-f lavfi -i color=size=512x32:duration=0.1,format=yuv420p10le,geq=300+X/2:512:512"
+    hdr = "-colorspace bt2020nc -color_primaries bt2020 -color_trc arib-std-b67"
+    ffmpeg(f"{ramp} -c:v ffv1 {hdr} a.mkv")
+    upscale("a.mkv", "-m", "scnet-t", "-s", 2, "-o", "b.mp4")
+    (video,) = probe("b.mp4")
+    assert (video["pix_fmt"], video["codec_tag_string"]) == ("yuv420p10le", "hvc1")
+    assert (video["color_primaries"], video["color_transfer"]) == ("bt2020", "arib-std-b67")
+    luma = np.frombuffer(ffmpeg("-i b.mp4 -f rawvideo -"), np.uint16)[20 * 1024 :][:1024]
+    assert difference(luma, 300 + np.arange(1024) // 4).max() <= 3
+    assert len(np.unique(luma)) > 200  # eight bits would give 64
+
+
+def test_an_interlaced_anamorphic_clip_is_deinterlaced_and_keeps_its_shape():
+    sliding = "color=black:size=96x64:rate=50:duration=0.8,geq=if(lt(X\\,8+2*N)\\,235\\,16):128:128"
+    fields = "-vf tinterlace=interleave_top,setfield=tff,setsar=16/11 -flags +ilme+ildct"
+    ffmpeg(f"-f lavfi -i {sliding} {fields} {H264} -crf 1 a.ts")
+    assert "(deinterlaced)" in upscale("a.ts", *EXACT, "-o", "b.mp4").stdout
+
+    def combing(frames):
+        return np.abs(np.diff(frames[2:-2].astype(int), axis=1)).mean()
+
+    assert combing(shown("b.mp4")[:, ::2]) < combing(shown("a.ts")) / 4
+    assert (probe("b.mp4")[0]["sample_aspect_ratio"], len(times("b.mp4"))) == ("16:11", 20)
+    upscale("a.ts", "-m", "nearest", "--width", 320, "-o", "c.mkv")
+    assert (probe("c.mkv")[0]["width"], probe("c.mkv")[0]["sample_aspect_ratio"]) == (220, "16:11")
+
+
+def test_an_odd_size_gains_a_pixel():
+    ffmpeg("-f lavfi -i testsrc=size=33x21:duration=0.2 -c:v ffv1 a.mkv")
+    assert rows("a.mkv", "-m", "nearest", "-s", 3, "-o", "b.mp4")[0]["output_size"] == [100, 64]
+    assert difference(shown("b.mp4")[:, 1:63:3, 1:99:3], shown("a.mkv")).mean() < 10
+
+
+@pytest.fixture
+def film():
+    Path("a.srt").write_text("1\n00:00:00,200 --> 00:00:00,700\nHello\n")
+    chapter = "[CHAPTER]\nTIMEBASE=1/1000\nSTART={}\nEND={}\ntitle={}\n"
+    chapters = chapter.format(0, 400, "One") + chapter.format(400, 1000, "Two")
+    Path("tags.txt").write_text(f";FFMETADATA1\nlocation=+48.85+002.29/\n{chapters}")
+    streams = "-map 0 -map 1 -map 2 -map_metadata 3 -metadata:s:a language=fra"
+    font = "-attach a.srt -metadata:s:t mimetype=font/ttf"
+    ffmpeg(f"{MOVING} {TONE} -i a.srt -i tags.txt {streams} {font} {H264} -c:s srt -c:a flac a.mkv")
+    return "a.mkv"
+
+
+def test_subtitles_chapters_and_fonts_are_copied_or_their_loss_is_told(film):
+    assert not rows(film, *EXACT, "-o", "b.mkv")[0]["warnings"]
+    assert [s["codec_type"] for s in probe("b.mkv")] == ["video", "audio", "subtitle", "attachment"]
+    assert ffmpeg("-i b.mkv -f srt -") == ffmpeg("-i a.mkv -f srt -") != b""
+    assert [(c["tags"]["title"], c["end_time"]) for c in probe("b.mkv", "chapters")] == [
+        ("One", "0.400000"),
+        ("Two", "1.000000"),
+    ]
+    assert b"+48.85" in Path("b.mkv").read_bytes()
+    (row,) = rows(film, *EXACT, "-o", "b.webm")
+    assert row["notes"] == ["flac sound converted to opus"]
+    assert "cannot hold its subrip subtitles" in row["warnings"][0]
+
+
+def test_strip_drops_the_place_but_not_the_language(film):
+    upscale(film, *EXACT, "--strip", "-o", "b.mkv")
+    assert b"+48.85" not in Path("b.mkv").read_bytes()
+    assert probe("b.mkv", select="a")[0]["tags"]["language"] == "fra"
+
+
+def test_start_and_duration_take_a_piece_with_its_sound():
+    ffmpeg(f"-f lavfi -i testsrc2=size=48x32:rate=10:duration=20 -f lavfi -i sine=d=20 {H264} -g 70 a.mp4")
+    upscale("a.mp4", *EXACT, "--start", "0:15", "--duration", 2, "-o", "b.mp4")
+    assert times("b.mp4") == pytest.approx(np.arange(20) / 10)
+    assert (times("b.mp4", "a")[0], times("b.mp4", "a")[-1]) == pytest.approx((0, 2), abs=0.03)
+    gaps = [difference(shown("b.mp4")[0, ::2, ::2], frame).mean() for frame in shown("a.mp4")[148:153]]
+    assert np.argmin(gaps) == 2
+    assert "only 20.0 s long" in error("a.mp4", "--start", 30)
+
+
+def test_a_lower_quality_is_a_smaller_file():
+    ffmpeg(f"{MOVING} {H264} a.mp4")
+    upscale("a.mp4", *EXACT, "-o", "high.mp4")
+    Upscaler("nearest", 2).enlarge_file("a.mp4", "low.mp4", quality=40)
+    assert os.path.getsize("low.mp4") < os.path.getsize("high.mp4") / 2
+
+
+def test_a_killed_run_resumes_to_the_same_video():
+    ffmpeg(f"-f lavfi -i testsrc2=size=48x32:rate=100:duration=5 {TONE} {H264} a.mp4")
+    job = ["a.mp4", "-m", "scnet-t", "-s", "2", "--threads", "1"]
+    process = subprocess.Popen([COMMAND, *job, "-q", "-o", "out/b.mp4"])
+    while not list(Path("out").glob(".*/*/0.nut")):
+        assert process.poll() is None
+        time.sleep(0.002)
+    process.kill()
+    process.wait()
+    assert not Path("out/b.mp4").exists()
+    assert "resumed after" in upscale(*job, "-o", "out/b.mp4", "--resume").stdout
+    upscale(*job, "-o", "whole/b.mp4")
+    assert files_in("out") == files_in("whole")
+    assert times("out/b.mp4") == pytest.approx(times("a.mp4"))
+    assert rows(*job, "-o", "out/b.mp4", "--resume")[0]["status"] == "skipped"
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "faststart.mp4"])
+@pytest.mark.parametrize("harm", ["cut", "hole"])
+def test_a_damaged_video_is_an_error_and_leaves_nothing(name, harm):
+    first = "-movflags +faststart" if name.startswith("faststart") else ""
+    ffmpeg(f"-f lavfi -i testsrc2=size=96x64:rate=30:duration=3 {H264} {first} {name}")
+    data = Path(name).read_bytes()
+    middle = len(data) // 2
+    rest = b"" if harm == "cut" else bytes(2000) + data[middle + 2000 :]
+    Path(name).write_bytes(data[:middle] + rest)
+    assert "damaged" in error(name, *EXACT)
+    assert os.listdir() == [name]
+
+
+def test_a_write_that_falls_short_keeps_the_old_result():
+    ffmpeg(f"{MOVING} {TONE} {H264} a.mp4")
+    upscale("a.mp4", *EXACT, "-o", "b.mp4")
+    good = Path("b.mp4").read_bytes()
+    for limit in (len(good) - 10, len(good) // 3):
+
+        def limited(limit=limit):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+        assert "too large" in error("a.mp4", *EXACT, "-o", "b.mp4", "--overwrite", preexec_fn=limited)
+        assert Path("b.mp4").read_bytes() == good
+
+
+def test_a_folders_videos_are_done_only_when_asked():
+    save("dir/a.png", SAMPLE[:16, :16])
+    ffmpeg(f"{MOVING} {H264} file:dir/b:c.mp4")
+    assert "1 video (use --videos)" in upscale("dir", *EXACT).stderr
+    upscale("dir", *EXACT, "--videos", "--resume")
+    assert files_in("dir_x2").keys() == {"a.png", "b:c.mp4"}
+
+
+def test_what_cannot_work_is_one_line(photo):
+    ffmpeg(f"{MOVING} {H264} a.mp4")
+    ffmpeg(f"{TONE} sound.mp4")
+    assert "it is a video" in error("a.mp4", "-o", "b.gif")
+    assert "it is a picture" in error(photo, "-o", "b.mp4")
+    assert "WebM cannot hold h264" in error("a.mp4", "-o", "b.webm", "--codec", "h264")
+    assert "holds no video" in error("sound.mp4")
+    without = "import sys; sys.modules['av'] = None; from upscale.__main__ import main; main()"
+    done = subprocess.run([sys.executable, "-c", without, "a.mp4"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n"), "video extra" in done.stderr) == (1, 1, True)
