@@ -214,6 +214,29 @@ def other_paths():
     yield "`score` on 100 pictures of 480×320, with bicubic", f"{seconds:.1f} s"
 
 
+def busy_machine():
+    """Beside one process that keeps a core busy."""
+    frames = [Image.fromarray(picture(32, 32, offset)) for offset in range(200)]
+    frames[0].save("tiny.gif", save_all=True, append_images=frames[1:], duration=50)
+    frames = [Image.fromarray(picture(160, 120, offset)) for offset in range(40)]
+    frames[0].save("small.webp", save_all=True, append_images=frames[1:], duration=50)
+    sources = {
+        "200 frames of 32×32": "tiny.gif",
+        "40 frames of 160×120": "small.webp",
+        "1280×720": saved("busy.png", picture(1280, 720)),
+    }
+    busy = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+    try:
+        for name, source in sources.items():
+            one, usual, many = (
+                job(source, *args, turns=2) for args in (["--threads", 1], [], ["--threads", 64])
+            )
+            times = f"{usual:.2f} s; {one:.2f} s with one thread, {many:.2f} s with 64"
+            yield f"Beside a busy process, {name}", times
+    finally:
+        busy.kill()
+
+
 def large_pictures():
     """The engine alone, on sizes at which the other runtimes run out of memory."""
     pixels = picture(1920, 1080)
@@ -251,6 +274,7 @@ SECTIONS = {
         files,
         folder,
         other_paths,
+        busy_machine,
         large_pictures,
         memory,
     )

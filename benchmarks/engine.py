@@ -1,4 +1,4 @@
-"""Time the CPU engine beside OpenVINO, ONNX Runtime and PyTorch, taking turns in one process.
+"""Time the CPU engine beside OpenVINO, ONNX Runtime, PyTorch and ncnn, taking turns in one process.
 
 python benchmarks/engine.py --chart docs/speed.png
 """
@@ -116,15 +116,15 @@ def draw(cases, path, title):
     groups = {}
     for (model, _, _), times in cases.items():
         groups.setdefault(model, []).append(times)
-    names = list(next(iter(cases.values())))
+    names = [name for name in next(iter(cases.values())) if all(name in t for t in cases.values())]
     _, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
     for index, name in enumerate(names):
         ratios = [
             geometric_mean(t[name] / t["upscale"] for t in group) for group in groups.values()
         ]
-        bars = axes.bar(np.arange(len(groups)) + 0.2 * index, ratios, 0.19, label=name)
+        bars = axes.bar(np.arange(len(groups)) + 0.17 * index, ratios, 0.16, label=name)
         axes.bar_label(bars, fmt="%.1f")
-    axes.set_xticks(np.arange(len(groups)) + 0.1 * (len(names) - 1), list(groups))
+    axes.set_xticks(np.arange(len(groups)) + 0.085 * (len(names) - 1), list(groups))
     axes.set(ylabel="time, relative to upscale", title=title)
     axes.margins(y=0.25)
     axes.legend(ncols=len(names), frameon=False, loc="upper center")
@@ -148,7 +148,9 @@ def main():
     cases, leads = {}, []
     for model in args.models:
         for scale in args.scales:
-            checkpoint = open_model(model).stored("run")[scale].load()
+            if not (stored := open_model(model).stored("time").get(scale)):
+                continue
+            checkpoint = stored.load()
             for text in args.sizes:
                 width, height = size = tuple(map(int, text.split("x")))
                 times = cases[model, scale, size] = time_case(
@@ -160,7 +162,8 @@ def main():
                 theirs = " | ".join(
                     f"{times[name] * 1e3:,.0f}" if name in times else "-" for name in RIVALS
                 )
-                row = f"{model} x{scale} | {width}×{height} | {ours * 1e3:,.0f} | {gflops:.0f}"
+                label = f"{Path(model).stem} x{scale}"
+                row = f"{label} | {width}×{height} | {ours * 1e3:,.0f} | {gflops:.0f}"
                 print(f"| {row} | {theirs} | {leads[-1]:.2f}x |", flush=True)
     print(
         f"\nLead over the fastest rival: geometric mean {geometric_mean(leads):.2f}x, least "

@@ -1,5 +1,9 @@
 """The other runtimes, each in its fastest form, on an ONNX export of the same weights."""
 
+import tempfile
+from pathlib import Path
+
+import ncnn
 import numpy as np
 import onnx
 import onnxruntime
@@ -63,12 +67,59 @@ def with_pytorch(model, picture, threads, precision):
     return run
 
 
+def with_ncnn(model, picture, threads, precision):
+    """Upscayl's engine, for compact networks. It reads no ONNX, so we write its own two files."""
+    constants = {t.name: onnx.numpy_helper.to_array(t) for t in model.graph.initializer}
+    if not any(node.op_type == "PRelu" for node in model.graph.node):
+        return None
+    lines, numbers = ["Input input 0 1 whole", "Split split 1 2 whole input skip"], b""
+    for node in model.graph.node:
+        maps = [name for name in node.input if name and name not in constants]
+        tensors = [constants[name] for name in node.input if name in constants]
+        maps = ["skip"] if node.op_type == "Resize" else maps
+        kind, settings, stored = _NCNN[node.op_type](node, *tensors)
+        lines.append(
+            f"{kind} {node.name} {len(maps)} 1 {' '.join(maps)} {node.output[0]} {settings}"
+        )
+        numbers += stored
+    net = ncnn.Net()
+    net.opt.num_threads, net.opt.use_bf16_storage = threads, precision == "bf16"
+    net.opt.use_fp16_storage = net.opt.use_fp16_packed = False
+    with tempfile.TemporaryDirectory() as folder:
+        layers, weights = Path(folder, "layers"), Path(folder, "weights")
+        layers.write_text("\n".join(["7767517", f"{len(lines)} {len(lines) + 1}", *lines, ""]))
+        weights.write_bytes(numbers)
+        net.load_param(str(layers))
+        net.load_model(str(weights))
+
+    def run():
+        extractor = net.create_extractor()
+        extractor.input("whole", ncnn.Mat(picture[0]))
+        return np.array(extractor.extract("output")[1])[None]
+
+    return run
+
+
+# Each gives a layer's kind, its numbered settings, and its part of the weights' file.
+_NCNN = {
+    "Conv": lambda node, weight, bias: (
+        "Convolution",
+        f"0={len(weight)} 1=3 4=1 5=1 6={weight.size}",
+        bytes(4) + weight.tobytes() + bias.tobytes(),  # four zeros say fp32
+    ),
+    "PRelu": lambda node, slopes: ("PReLU", f"0={slopes.size}", slopes.tobytes()),
+    "DepthToSpace": lambda node: ("PixelShuffle", f"0={node.attribute[0].i}", b""),
+    "Resize": lambda node, scales: ("Interp", f"0=1 1={scales[2]} 2={scales[3]}", b""),
+    "Add": lambda node: ("BinaryOp", "", b""),
+}
+
 _TORCH = {
     "Conv": lambda a, *inputs: functional.conv2d(
         *inputs, padding=a["kernel_shape"][0] // 2, groups=a.get("group", 1)
     ),
     "Relu": lambda a, x: x.relu_(),
     "LeakyRelu": lambda a, x: functional.leaky_relu_(x, a["alpha"]),
+    "PRelu": lambda a, x, slopes: functional.prelu(x, slopes.flatten().to(x.dtype)),
     "Sigmoid": lambda a, x: x.sigmoid(),
     "Add": lambda a, x, y: x + y,
     "Mul": lambda a, x, y: x * y,
@@ -79,4 +130,9 @@ _TORCH = {
     ),
 }
 
-RIVALS = {"OpenVINO": with_openvino, "ONNX Runtime": with_onnx_runtime, "PyTorch": with_pytorch}
+RIVALS = {
+    "OpenVINO": with_openvino,
+    "ONNX Runtime": with_onnx_runtime,
+    "PyTorch": with_pytorch,
+    "ncnn": with_ncnn,
+}

@@ -1,6 +1,6 @@
 """Train every bundled checkpoint within a time budget, and bundle those that came out better.
 
-    python scripts/train_family.py TILES VALIDATION --minutes 600 --workers 2
+    python scripts/train_family.py TILES... VALIDATION --minutes 600 --workers 2
 
 Run it again with the same arguments to go on after a stop. docs/training.md has the details.
 """
@@ -18,26 +18,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from bundle import Bundle
 
-from upscale import Upscaler
 from upscale.engines.choice import resolve_device
 from upscale.networks import PRESETS
 from upscale.networks.families.scnet import SCNet
 from upscale.scoring.datasets import Dataset, find_dataset
-from upscale.scoring.score import model_method, score
 from upscale.system.files import atomic_file
 from upscale.system.resources import usable_cores
-from upscale.training.growth import block_weights, stays_tied, with_twin
+from upscale.training.growth import block_weights, with_twin
 from upscale.training.loop import Run, train
 from upscale.training.pictures import split
 from upscale.training.pool import Mix
-from upscale.training.recipe import Recipe
+from upscale.training.setup import recipe_for, steps_done
 from upscale.training.state import read_state, state_path
 from upscale.training.validation import Validation
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
-from upscale.weights.manifest import BUNDLED, FILE_NAME, SCORED_ON, Entry, entry_for, read_manifest
+from upscale.weights.manifest import SCORED_ON
 
-MANIFEST = Path(__file__).parents[1] / FILE_NAME
 SCALES = (2, 3, 4)
 NETWORKS = PRESETS | {"scnet-photo": PRESETS["scnet-t"], "scnet-32": SCNet(4, blocks=32)}
 SHIPPED = [*PRESETS, "scnet-photo"]
@@ -77,7 +75,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("tiles", type=Path, help="the pictures to train on")
+    parser.add_argument("tiles", type=Path, nargs="+", help="the folders to train on")
     parser.add_argument(
         "validation", type=Path, help="held-out pictures, which decide what is better"
     )
@@ -108,7 +106,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--no-bundle", action="store_true", help="train only; a later call scores and bundles"
     )
+    parser.add_argument("--mix", type=float, nargs="+", default=(), help="each folder's weight")
     parser.add_argument("--device", default="auto")
+    parser.set_defaults(bundle=Bundle())
     return parser.parse_args()
 
 
@@ -146,11 +146,15 @@ def main() -> None:
         if not is_finished(stage, args):
             print(f"{stage.name} is not finished; run this again to go on")
         elif datasets and stage.model in SHIPPED:
-            if not is_better(stage, args):
-                print(f"{stage.name} is no better than the bundled one, which stays")
-                continue
-            for scale in stage.scales:
-                bundle(stage.model, stage.checkpoint(scale), datasets, args)
+            bundle_if_better(stage, datasets, args)
+
+
+def bundle_if_better(stage: Stage, datasets: list[Dataset], args: argparse.Namespace) -> None:
+    if not is_better(stage, args):
+        print(f"{stage.name} is no better than the bundled one, which stays")
+        return
+    for name in map(stage.checkpoint, stage.scales):
+        args.bundle.add(stage.model, weights_path(args, name), record_of(args, name), datasets)
 
 
 def is_finished(stage: Stage, args: argparse.Namespace) -> bool:
@@ -166,23 +170,17 @@ def record_path(args: argparse.Namespace, name: str) -> Path:
     return args.work / f"{name}.json"
 
 
-def bundled(name: str) -> Entry | None:
-    return next(
-        (e for e in read_manifest(MANIFEST).checkpoints if e.file == f"{name}.safetensors"), None
-    )
-
-
 def start_of(
     stage: Stage, scale: int, args: argparse.Namespace
 ) -> tuple[Checkpoint | None, list[str]]:
     """The weights that a checkpoint starts from, and the runs behind them."""
     if not (stage.parent or args.improve):
         return None, []
-    name = stage.checkpoint(scale) if args.improve else f"{stage.parent}-x{min(scale, SCALES[-1])}"
-    if record_path(args, name).exists():
+    model, scale = (stage.model, scale) if args.improve else (stage.parent, min(scale, SCALES[-1]))
+    if record_path(args, name := f"{model}-x{scale}").exists():
         path, record = weights_path(args, name), record_of(args, name)
-    elif entry := bundled(name):
-        path, record = BUNDLED / entry.file, entry.training
+    elif entry := args.bundle.entry(model, scale):
+        path, record = args.bundle.folder / entry.file, entry.training
     else:
         raise SystemExit(f"{stage.name} starts from {stage.parent}; add that to --only")
     start = read_checkpoint(path)
@@ -195,21 +193,22 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
     device, threads = resolve_device(args.device), max(usable_cores() // args.workers, 1)
     outs = [weights_path(args, stage.checkpoint(scale)) for scale in stage.scales]
     states = [read_state(state_path(out)) if state_path(out).exists() else None for out in outs]
-    training, held_out = split([args.tiles], args.validation, print)
-    pool = Mix(training, (), torch.device(device), states[0].progress.steps if states[0] else 0)
+    training, held_out = split(args.tiles, args.validation, print)
+    pool = Mix(training, args.mix, torch.device(device), steps_done(states[0]))
     runs, histories = [], []
     for scale, out, state in zip(stage.scales, outs, states, strict=True):
         start, history = start_of(stage, scale, args)
         architecture = replace(NETWORKS[stage.model], scale=scale)
-        recipe = replace(
-            Recipe.suited_to(device, from_scratch=not start),
+        recipe = recipe_for(
+            state or start,
+            architecture,
+            device,
             rate=args.rate or stage.rate,
             seconds=seconds / len(stage.scales),
             photo=stage.photo,
-            tied=stays_tied(start, architecture),
+            mix=args.mix,
             seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run
         )
-        recipe = replace(recipe, tied=state.recipe.tied) if state else recipe
         runs.append(
             Run(architecture, recipe, pool, held_out, out, state or start, threads, checks=2)
         )
@@ -243,42 +242,18 @@ def record_of(args: argparse.Namespace, name: str) -> dict[str, Any]:
 def is_better(stage: Stage, args: argparse.Namespace) -> bool:
     """The validation tiles decide, for all the scales together, since those share their blocks."""
     device = torch.device(resolve_device(args.device))
-    held_out, gain = split([args.tiles], args.validation, print)[1], 0.0
+    held_out, gain = split(args.tiles, args.validation, print)[1], 0.0
     for scale in stage.scales:
-        if not (entry := bundled(stage.checkpoint(scale))):
+        if not (entry := args.bundle.entry(stage.model, scale)):
             return True
         # The manifest's score may be from other pictures.
-        old = read_checkpoint(BUNDLED / entry.file)
+        old = read_checkpoint(args.bundle.folder / entry.file)
         weights = {name: torch.tensor(array, device=device) for name, array in old.weights.items()}
         before = Validation(held_out, scale, stage.photo).psnr(
             old.architecture.network, weights, device
         )
         gain += record_of(args, stage.checkpoint(scale))["validation_psnr"] - before
     return gain > 0
-
-
-def bundle(model: str, name: str, datasets: list[Dataset], args: argparse.Namespace) -> None:
-    path, training, old = weights_path(args, name), record_of(args, name), bundled(name)
-    method = model_method(Upscaler(path, device=args.device, precision="fp32"))
-    rows = {dataset.name: score(dataset, [method])[0] for dataset in datasets}
-    scores = {
-        name: {"psnr": round(row.psnr, 3), "ssim": round(row.ssim, 4)} for name, row in rows.items()
-    }
-    entry = replace(
-        entry_for(model, path, read_checkpoint(path).architecture), scores=scores, training=training
-    )
-    with atomic_file(BUNDLED / entry.file) as file:
-        file.write(path.read_bytes())
-    manifest = read_manifest(MANIFEST)
-    entries = sorted(
-        [*(e for e in manifest.checkpoints if e != old), entry],
-        key=lambda e: (SHIPPED.index(e.model), e.scale),
-    )
-    replace(manifest, checkpoints=entries).write(MANIFEST)
-    print(
-        f"bundled {name}: {' / '.join(f'{row.psnr:.2f}' for row in rows.values())}",
-        flush=True,
-    )
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ from support import (
     upscale,
 )
 
-from upscale import Upscaler
+from upscale import UpscaleError, Upscaler
 from upscale.engines.base import TileTooLargeError
 from upscale.engines.cpu import jit
 from upscale.engines.cpu.engine import CpuEngine
@@ -33,9 +34,11 @@ from upscale.engines.cpu.target import Target, host_target
 from upscale.engines.cpu.tied_kernel import TiedKernel
 from upscale.engines.lowering import Product, lower
 from upscale.engines.torch_engine import TorchEngine, gpu_devices
+from upscale.networks import Network
 from upscale.networks.families.compact import Compact
 from upscale.networks.families.scffn import SCFFN
 from upscale.networks.families.scnet import SHIFTS, SCNet
+from upscale.networks.operations import Node, conv, enlarge, image
 from upscale.networks.symmetry import is_tied
 from upscale.pipeline.tiling import tiled
 from upscale.predictors.graph import GraphPredictor
@@ -111,6 +114,49 @@ def test_the_bundled_weights_take_the_tied_kernel():
         assert is_tied(network, weights), entry.file
         products = [step for step in lower(network, weights) if isinstance(step, Product)]
         assert sum(bool(step.orbits) for step in products) > 30, entry.file
+
+
+def plain_network(layers):
+    picture = image()
+    network = Network(layers(picture))
+    random = np.random.default_rng(0).normal
+    return network, {n: random(0, 0.1, shape).astype("f") for n, shape in network.shapes.items()}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda x: conv("b", (y := conv("a", x, 8)) * y, 3),
+        lambda x: (y := conv("a", x, 3, size=5)) + y,
+        lambda x: enlarge(conv("a", x, 12), "pixelshuffle", 2),
+        lambda x: (
+            enlarge(conv("a", x, 12), "pixelshuffle", 2)
+            * enlarge(conv("b", x, 12), "pixelshuffle", 2)
+        ),
+    ],
+    ids=["square", "5×5 twice", "shuffle last", "product of shuffles"],
+)
+def test_a_graph_of_another_shape_runs(engine, layers):
+    (network, weights), picture = plain_network(layers), noise(6, 40)
+    architecture = SimpleNamespace(network=network)
+    result = run(architecture, weights, ENGINES[engine](weights), picture)
+    assert difference(result, reference(architecture, weights, picture)).max() < 1e-5
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda x: conv("a", x, 3, size=7),
+        lambda x: enlarge(conv("a", x, 12) + conv("b", x, 12), "pixelshuffle", 2),
+        lambda x: Node((x,), 3, 1),
+    ],
+    ids=["7×7", "shuffled sum", "unknown"],
+)
+def test_a_graph_that_the_fused_engine_cannot_run_is_an_error(layers):
+    network, weights = plain_network(layers)
+    with pytest.raises(UpscaleError, match="fused engine cannot run"):
+        run(SimpleNamespace(network=network), weights, ENGINES["cpu"](weights), noise(6, 40))
 
 
 def test_one_untied_number_is_not_lost():

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import GOLDEN, PHOTO, error, load, rows, upscale
+from support import GOLDEN, PHOTO, ROOT, error, load, rows, upscale
 
 from upscale import Upscaler
 from upscale.weights.manifest import BUNDLED, own_manifest
@@ -56,7 +56,7 @@ def test_each_failure_has_its_own_line(hub, photo, monkeypatch):
         "me/nets/a.safetensors": "file not found",
         "me/nets@v9/a.safetensors": "revision not found",
         "me/gated/a.safetensors": "is gated",
-        "me/nets/resnet.safetensors": "not an SCNet or SCFFN",
+        "me/nets/resnet.safetensors": "not an SCNet, an SCFFN or",
     }.items():
         assert words in error(photo, "-m", f"hf://{address}")
     assert "hf://owner/repo" in error(photo, "-m", "hf://me", status=2)
@@ -128,3 +128,14 @@ def test_a_bad_download_is_not_kept(pushed, photo):
 def test_a_private_repository_is_not_passed_off_as_public(pushed):
     done = upscale("push", "me/models", X2, "--public")
     assert ("stays private" in done.stderr, "(private)" in done.stdout) == (True, True)
+
+
+def test_a_manifest_of_format_1_still_opens_and_takes_a_push(hub, photo, monkeypatch):
+    old = (ROOT / "tests/formats/manifest-1.json").read_bytes()
+    hub.repository("me/old").commit({"weights_manifest.json": old})
+    listed = [(row["model"], row["scores"]) for row in rows("info", "--hub", "me/old")]
+    assert listed == [(row["model"], row["scores"]) for row in json.loads(old)["checkpoints"]]
+    assert rows(photo, "--hub", "me/old", "--dry-run")[0]["model"] == "scnet-t"
+    monkeypatch.setenv("HF_TOKEN", "hf_test")
+    upscale("push", "me/old", "scffn")
+    assert len(rows("info", "--hub", "me/old")) == len(listed) + 3

@@ -12,7 +12,18 @@ import safetensors.torch
 import torch
 from onnx import TensorProto, helper, numpy_helper, save_model
 from PIL import Image
-from support import PHOTO, SAMPLE, SHARED, difference, error, load, needs_shared, rows, save, upscale
+from support import (
+    PHOTO,
+    SAMPLE,
+    SHARED,
+    difference,
+    error,
+    load,
+    needs_shared,
+    rows,
+    save,
+    upscale,
+)
 from torch import nn
 from torch.nn import functional
 
@@ -86,7 +97,10 @@ def test_a_model_that_only_cleans_reaches_any_size():
 def onnx_file(nodes, shape=("n", 3, "h", "w"), kind=TensorProto.FLOAT, **constants):
     """`nodes` lead from x to y."""
     graph = helper.make_graph(
-        [helper.make_node(op, inputs, [output], **options) for op, inputs, output, options in nodes],
+        [
+            helper.make_node(op, inputs, [output], **options)
+            for op, inputs, output, options in nodes
+        ],
         "test",
         [helper.make_tensor_value_info("x", kind, shape)],
         [helper.make_tensor_value_info("y", kind, None)],
@@ -217,8 +231,17 @@ def test_a_spandrel_model_of_another_purpose_or_a_damaged_one_is_refused():
     inpainting = LaMa.LaMa().state_dict()
     for tensors, words in [
         ({"fc.weight": torch.ones(2, 2)}, "not a picture model"),
-        ({name: t.flatten()[:1].reshape([1] * t.ndim).expand(t.shape) for name, t in inpainting.items()}, "filling in holes"),
-        (ESRGAN.ESRGAN(in_nc=1, out_nc=2, num_filters=8, num_blocks=1).state_dict(), "1 channels to 2"),
+        (
+            {
+                name: t.flatten()[:1].reshape([1] * t.ndim).expand(t.shape)
+                for name, t in inpainting.items()
+            },
+            "filling in holes",
+        ),
+        (
+            ESRGAN.ESRGAN(in_nc=1, out_nc=2, num_filters=8, num_blocks=1).state_dict(),
+            "1 channels to 2",
+        ),
         (dict(list(whole.items())[:-1]), "damaged"),
         ({name: tensor * torch.nan for name, tensor in whole.items()}, "not finite"),
     ]:

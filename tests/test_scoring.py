@@ -101,7 +101,7 @@ def test_scores_are_the_mean_over_pictures_of_the_real_results(mine):
         name: psnr(luma(upscaler(small(t, 3)), 3), luma(cropped(t, 3), 3))
         for name, t in TRUTHS.items()
     }
-    row, _ = rows("score", "-d", mine, "-s", 3, "--ensemble", "--per-image")
+    row, _ = rows("score", "-d", mine, "-m", "scnet-t", "-s", 3, "--ensemble", "--per-image")
     assert {image["image"]: image["psnr"] for image in row["per_image"]} == pytest.approx(expected)
     assert (row["model"], row["psnr"]) == (
         "scnet-t+",
@@ -118,6 +118,32 @@ def test_csv_keeps_names_as_text(mine):
         ("face", "1"),
         ("", "2"),
     ]
+
+
+def test_csv_quotes_every_kind_of_line_break():
+    for name in ("a\rb", "c\nd"):
+        save(f"odd/{name}.png", TRUTHS["face"])
+    printed = upscale("score", "-d", "odd", "-m", "bicubic", "--csv", "--per-image", encoding=None)
+    table = csv.DictReader(io.StringIO(printed.stdout.decode(), newline=""))
+    assert [row["image"] for row in table] == ["a\rb", "c\nd", ""]
+
+
+def test_a_sets_own_inputs_may_be_in_lr_and_in_any_format(mine):
+    shutil.copytree(mine, "paired/HR")
+    for (name, pixels), extension in zip(TRUTHS.items(), ("jpg", "webp"), strict=True):
+        save(f"paired/LR/X4/{name}.{extension}", small(pixels, 4) // 2)
+    assert rows("score", "-d", "paired", "-m", "bicubic")[0]["psnr"] < 15
+
+
+def test_a_set_without_a_known_revision_comes_from_the_main_branch(mine, hub):
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        archive.add("mine/face.png")
+    for name in ("Set14", "BSD100", "Urban100"):
+        files = {f"data/{name}_HR.tar.gz": data.getvalue()}
+        hub.repository(f"datasets/eugenesiow/{name}").commit(files)
+    scored = rows("score", "-d", "Set14", "-d", "B100", "-d", "Urban100", "-m", "bicubic")
+    assert [row["images"] for row in scored] == [1] * 3
 
 
 def test_a_sets_own_inputs_are_used(mine):

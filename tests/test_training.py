@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from support import (
     COMMAND,
@@ -17,6 +18,7 @@ from support import (
     difference,
     error,
     random_weights,
+    reduced,
     reference,
     rows,
     save,
@@ -30,6 +32,8 @@ from upscale.networks.families.scffn import SCFFN
 from upscale.networks.families.scnet import SCNet
 from upscale.networks.symmetry import is_tied
 from upscale.scoring.matlab import imresize
+from upscale.training.degrade import photo_input
+from upscale.training.features import weave
 from upscale.training.growth import carried_over, stays_tied, with_twin
 from upscale.training.pairs import Pairs
 from upscale.training.pictures import split
@@ -233,6 +237,65 @@ def test_a_large_folder_flows_through_a_bounded_pool(pictures):
     before = pool.tiles.clone()
     pool.refresh()
     assert (len(pool.tiles), torch.equal(pool.tiles, before)) == (3, False)
+
+
+def test_a_seed_repeats_on_pictures_too_large_for_the_pool():
+    for index in range(3):
+        save(f"large/{index}.bmp", np.roll(np.tile(SAMPLE, (4, 4, 1)), 50 * index, 1))
+    for name in "ab":
+        upscale("train", "large", *TINY, "--steps", 40, "--seed", 5, "-o", f"{name}.safetensors")
+    assert Path("a.safetensors").read_bytes() == Path("b.safetensors").read_bytes()
+
+
+def test_folders_are_drawn_from_by_their_weights():
+    for index in range(2):
+        save(f"black/{index}.png", np.zeros((192, 192, 3), np.uint8))
+        save(f"white/{index}.png", np.full((192, 192, 3), 255, np.uint8))
+    mix = mix_of(Path("black"), Path("white"), weights=(1, 4))
+    truth = Pairs(mix, 2, 4, photo=False).batch(1000, np.random.default_rng(0))[1]
+    assert truth.mean() == pytest.approx(0.8, abs=0.04)
+    job = "train", "black", "white", "-o", "a.safetensors", "--mix"
+    assert "1 weight for 2 folders" in error(*job, "1", status=2)
+    assert "positive numbers" in error(*job, "1,nan", status=2)
+
+
+def test_spoiling_leaves_grey_grey():
+    grey, random = np.dstack([SAMPLE[:64, :64, 0]] * 3), np.random.default_rng(0)
+    spoiled = np.stack([photo_input(grey, 2, random) for _ in range(200)])
+    assert np.ptp(spoiled, axis=3).max() <= 4  # WebP rounds its colour
+
+
+def test_the_feature_loss_trains_and_resumes_on_the_hubs_network(pictures, hub):
+    widths = {0: 64, 2: 64, 5: 128, 7: 128, 10: 256, 12: 256, 14: 256, 17: 512, 19: 512, 21: 512}
+    random, tensors = torch.Generator().manual_seed(0), {}
+    for (number, outputs), inputs in zip(widths.items(), [3, *widths.values()], strict=False):
+        weight = torch.randn(outputs, inputs, 3, 3, generator=random) * (2 / 9 / inputs) ** 0.5
+        tensors[f"features.{number}.weight"] = weight.half()
+        tensors[f"features.{number}.bias"] = torch.zeros(outputs).half()
+    hub.repository("timm/vgg16.tv_in1k").commit(
+        {"model.safetensors": safetensors.torch.save(tensors)}
+    )
+    upscale("train", pictures, *TINY, "--steps", 4, "-o", "plain.safetensors")
+    upscale("train", pictures, *TINY, "--steps", 3, "--features", 1, "-o", "a.safetensors")
+    upscale("train", pictures, "--steps", 4, "--resume", "-o", "a.safetensors")
+    plain, sharp = (read_state(Path(f"{name}.safetensors.state")) for name in ("plain", "a"))
+    assert (sharp.recipe.features, sharp.progress.steps) == (1, 4)
+    assert sharp.progress.loss > 1.5 * plain.progress.loss
+    assert not torch.equal(*(state.tensors["conv_last.weight"] for state in (plain, sharp)))
+
+
+def test_the_weave_penalty_sees_a_pattern_and_not_a_slope():
+    truth, steps = torch.zeros(1, 96, 96, 3), torch.arange(96.0)[:, None]
+    pattern, slope = (truth + error / 255 for error in (steps % 4, steps))
+    assert weave(pattern, truth, 4) == pytest.approx(1 / 255, rel=0.01)
+    assert weave(slope, truth, 4) < 0.03 / 255
+
+
+def test_a_direct_head_carries_over_to_another_scale():
+    source, picture = SCNet(4, 16, 2, "direct"), PHOTO / np.float32(255)
+    weights, target = random_weights(source), replace(source, scale=2)
+    carried = reference(target, carried_over(Checkpoint(source, weights), target, 0), picture)
+    assert difference(carried, reduced(reference(source, weights, picture), 2)).max() < 1e-5
 
 
 def test_a_resumed_run_sees_other_pictures_only_if_they_do_not_all_fit(pictures):

@@ -221,7 +221,9 @@ def test_what_is_valid_but_not_read_is_not_called_damaged():
 
 
 def test_jpeg_xl_names_its_extra_before_any_work(photo):
-    without = "import sys; sys.modules['pyjpegxl'] = None; from upscale.__main__ import main; main()"
+    without = (
+        "import sys; sys.modules['pyjpegxl'] = None; from upscale.__main__ import main; main()"
+    )
     for args in ([REPORTS / "picture.jxl"], [photo, "--format", "jxl", "--dry-run"]):
         done = subprocess.run([sys.executable, "-c", without, *args], capture_output=True)
         assert (done.returncode, b"jxl extra" in done.stderr) == (1, True)

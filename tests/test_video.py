@@ -56,7 +56,9 @@ def sound(path):
 
 
 def test_a_phones_clip_keeps_its_times_sound_and_tags_and_is_upright():
-    uneven = "-vf settb=1/90000,setpts=N/30/TB+N*N/3000/TB -vsync passthrough -enc_time_base 1/90000"
+    uneven = (
+        "-vf settb=1/90000,setpts=N/30/TB+N*N/3000/TB -vsync passthrough -enc_time_base 1/90000"
+    )
     ffmpeg(f"{MOVING} -itsoffset 0.25 {TONE} {uneven} {H264} -c:a aac plain.mp4")
     ffmpeg("-i plain.mp4 -copyts -c copy -metadata:s:v rotate=90 -metadata title=Beach clip.mp4")
     if not probe("clip.mp4")[0].get("side_data_list"):  # FFmpeg 7 has another way to say it
@@ -92,7 +94,9 @@ def test_each_kind_of_file_keeps_every_frame_and_its_sound(name, options, output
     large = f"out/{output}"
     video, audio = probe(large)
     assert [video["codec_name"], audio["codec_name"]] == codecs
-    assert any("sound converted" in note for note in row["notes"]) == ("aac" in codecs and "aac" not in options)
+    assert any("sound converted" in note for note in row["notes"]) == (
+        "aac" in codecs and "aac" not in options
+    )
     assert video["r_frame_rate"] == "30/1"
     assert np.diff(times(large)) == pytest.approx([1 / 30] * 29, abs=1.1e-3)
     assert abs(float(video["start_time"]) - float(audio["start_time"])) < 0.11
@@ -121,7 +125,9 @@ def test_each_codec_joins_its_pieces(codec):
 def test_colours_are_kept_and_tagged(size, matrix, levels, tagged):
     save("bars.png", BARS[None])
     known_as = matrix.removesuffix("nc")
-    making = f"scale={size}:flags=neighbor+accurate_rnd:out_color_matrix={known_as}:out_range={levels}"
+    making = (
+        f"scale={size}:flags=neighbor+accurate_rnd:out_color_matrix={known_as}:out_range={levels}"
+    )
     tags = f"-colorspace {matrix} -color_range {levels}" if tagged else "-colorspace unknown"
     ffmpeg(f"-i bars.png -vf {making} {H264} -crf 1 {tags} a.mp4")
     upscale("a.mp4", *EXACT, "-o", "b.mp4")
@@ -199,11 +205,13 @@ def test_strip_drops_the_place_but_not_the_language(film):
 
 
 def test_start_and_duration_take_a_piece_with_its_sound():
-    ffmpeg(f"-f lavfi -i testsrc2=size=48x32:rate=10:duration=20 -f lavfi -i sine=d=20 {H264} -g 70 a.mp4")
+    ffmpeg(f"-f lavfi -i testsrc2=s=48x32:r=10:d=20 -f lavfi -i sine=d=20 {H264} -g 70 a.mp4")
     upscale("a.mp4", *EXACT, "--start", "0:15", "--duration", 2, "-o", "b.mp4")
     assert times("b.mp4") == pytest.approx(np.arange(20) / 10)
     assert (times("b.mp4", "a")[0], times("b.mp4", "a")[-1]) == pytest.approx((0, 2), abs=0.03)
-    gaps = [difference(shown("b.mp4")[0, ::2, ::2], frame).mean() for frame in shown("a.mp4")[148:153]]
+    gaps = [
+        difference(shown("b.mp4")[0, ::2, ::2], frame).mean() for frame in shown("a.mp4")[148:153]
+    ]
     assert np.argmin(gaps) == 2
     assert "only 20.0 s long" in error("a.mp4", "--start", 30)
 
@@ -254,7 +262,9 @@ def test_a_write_that_falls_short_keeps_the_old_result():
         def limited(limit=limit):
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-        assert "too large" in error("a.mp4", *EXACT, "-o", "b.mp4", "--overwrite", preexec_fn=limited)
+        assert "too large" in error(
+            "a.mp4", *EXACT, "-o", "b.mp4", "--overwrite", preexec_fn=limited
+        )
         assert Path("b.mp4").read_bytes() == good
 
 

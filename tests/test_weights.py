@@ -7,7 +7,18 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from support import GOLDEN, ROOT, SAMPLE, SHARED, error, needs_shared, random_weights, reduced, rows
+from support import (
+    GOLDEN,
+    PHOTO,
+    ROOT,
+    SAMPLE,
+    SHARED,
+    error,
+    needs_shared,
+    random_weights,
+    reduced,
+    rows,
+)
 
 from upscale import UpscaleError, Upscaler
 from upscale.networks import PRESETS
@@ -105,6 +116,12 @@ def test_a_checkpoint_records_its_variant(photo):
 def test_format_1_still_opens():
     checkpoint = read_checkpoint(ROOT / "tests/formats/weights-1.safetensors")
     assert checkpoint.architecture == SCNet(2, 8, 1)
+    stored = safetensors.numpy.load_file(ROOT / "tests/formats/weights-1.safetensors")
+    assert checkpoint.weights.keys() == stored.keys()
+    assert all(np.array_equal(checkpoint.weights[name], stored[name]) for name in stored)
+    # As the release that wrote it enlarges this picture.
+    result = Upscaler(ROOT / "tests/formats/weights-1.safetensors")(PHOTO[:6, :8] / 255)
+    assert np.abs(result - np.load(ROOT / "tests/formats/weights-1.npy")).max() < 1e-5
 
 
 def test_the_averaged_weights_of_a_pth_are_preferred():
@@ -119,6 +136,9 @@ def test_the_averaged_weights_of_a_pth_are_preferred():
 
 def test_a_bilinear_file_of_one_stage_needs_the_scale(photo):
     assert "-s 2 or -s 3" in error(photo, "-m", GOLDEN / "bilinear-x3.pth")
+
+
+OTHER = "not an SCNet|not a picture model"  # without spandrel, and with it
 
 
 class Trap:
@@ -137,9 +157,9 @@ class Trap:
                     "body.0.rdb1.conv1.weight": torch.ones(1),
                 }
             },
-            "not an SCNet",
+            OTHER,
         ),
-        (lambda: [1, 2], "not an SCNet"),
+        (lambda: [1, 2], OTHER),
         (
             lambda: {name: t for name, t in golden_tensors().items() if name != "conv_hr.bias"},
             "lacks conv_hr.bias",

@@ -53,7 +53,7 @@ def batch(
             "-s",
             metavar="N",
             parser=_factor,
-            help="Any factor, such as 1.5 or 6; 1 only cleans. Default: 4, or a checkpoint file's own.",
+            help="Any factor, such as 1.5 or 6; 1 only cleans. Default: 4, or a model file's own.",
             rich_help_panel=_SIZE,
         ),
     ] = None,

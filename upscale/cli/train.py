@@ -2,18 +2,16 @@
 
 import math
 from contextlib import suppress
-from dataclasses import fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
 from upscale.cli import options
 from upscale.cli.output import plural, progress_bar, remark, report, report_warning
-from upscale.system.errors import UpscaleError, UsageError, suggestion
+from upscale.system.errors import UpscaleError, UsageError
 
 if TYPE_CHECKING:
-    from upscale.networks import Architecture
     from upscale.training.loop import Run
     from upscale.training.recipe import Progress
     from upscale.training.state import State
@@ -21,10 +19,14 @@ if TYPE_CHECKING:
 
 EXAMPLES = [
     "upscale train pictures/ --init scnet-t --minutes 20 -o my.safetensors",
+    "upscale train a/ b/ --mix 70,30 --degrade photo -o my.safetensors",
     "upscale train pictures/ --out my.safetensors --resume",
 ]
 _NETWORK, _RUN = "Network", "Run"
-_DEFAULT_MINUTES = 30
+
+
+def _a_number(value: float | None) -> float | None:
+    return value and options.positive(value)
 
 
 def train(
@@ -103,7 +105,7 @@ def train(
         Option(
             metavar="N",
             callback=options.positive,
-            help=f"Train this long. Default: {_DEFAULT_MINUTES}.",
+            help="Train this long. Default: 30.",
             rich_help_panel=_RUN,
         ),
     ] = None,
@@ -131,8 +133,10 @@ def train(
         Option(
             min=0,
             max=10,
+            callback=_a_number,
             metavar="N",
-            help="The weight of a feature loss, which sharpens: try 0.3. It downloads VGG16.",
+            help="The weight of a feature loss, which sharpens: try 0.7. It needs the "
+            "features extra, and downloads VGG16.",
             rich_help_panel=_RUN,
         ),
     ] = None,
@@ -198,54 +202,40 @@ def train(
     from upscale.engines.torch_engine import is_out_of_memory
     from upscale.jobs.safety import prepare_output
     from upscale.system.resources import thread_count
-    from upscale.training.growth import stays_tied
     from upscale.training.loop import Run
     from upscale.training.pictures import split
     from upscale.training.pool import Mix
-    from upscale.training.recipe import Recipe
+    from upscale.training.setup import architecture_for, recipe_for, steps_done
     from upscale.training.state import State
 
-    device = resolve_device(device)
-    threads = thread_count(threads)
+    device, threads = resolve_device(device), thread_count(threads)
     start = _start(out, init, scale, resume, overwrite)
-    architecture = _architecture(
-        model,
+    sizes = {"scale": scale, "channels": channels, "blocks": blocks}
+    architecture = architecture_for(start, model, **sizes, shift=shift and shift.lower(), head=head)
+    recipe = recipe_for(
         start,
-        _given(
-            scale=scale, channels=channels, blocks=blocks, shift=shift and shift.lower(), head=head
-        ),
+        architecture,
+        device,
+        seconds=minutes and 60 * minutes,
+        steps=steps,
+        rate=rate,
+        batch=batch,
+        patch=patch,
+        seed=seed,
+        tied=False if untied else None,
+        photo=None if degrade is None else degrade == "photo",
+        features=features,
+        mix=None if mix is None else _mix_weights(mix),
     )
-    if isinstance(start, State):
-        if architecture != start.architecture:
-            raise UsageError(
-                f"the run to resume trains {start.architecture}; leave out the options that differ"
-            )
-        recipe = start.recipe
-    else:
-        recipe = replace(
-            Recipe.suited_to(device, from_scratch=not start),
-            seconds=60 * _DEFAULT_MINUTES,
-            tied=stays_tied(start, architecture),
-        )
-    if untied:
-        recipe = replace(recipe, tied=False)
-    if minutes or steps:
-        recipe = replace(recipe, seconds=minutes and 60 * minutes, steps=steps)
-    photo = None if degrade is None else degrade == "photo"
-    recipe = replace(recipe, **_given(rate=rate, batch=batch, patch=patch, seed=seed, photo=photo))
-    recipe = replace(recipe, **_given(features=features, mix=mix and _mix_weights(mix)))
     if recipe.mix and len(recipe.mix) != len(folders):
-        raise UsageError(
-            f"the mix has {plural(len(recipe.mix), 'weight')} for {plural(len(folders), 'folder')}; "
-            "give --mix a weight for each"
-        )
+        counts = plural(len(recipe.mix), "weight"), plural(len(folders), "folder")
+        raise UsageError("the mix has {} for {}; give --mix a weight for each".format(*counts))
     inputs = [Path(init)] if init and not isinstance(start, State) else []
     prepare_output(out, inputs, overwrite or isinstance(start, State))
     training, held_out = split(folders, validation, report_warning)
     remark(f"Training on {sum(map(len, training))} pictures on {device}; {len(held_out)} held out")
     try:
-        steps_done = start.progress.steps if isinstance(start, State) else 0
-        pools = Mix(training, recipe.mix, torch.device(device), steps_done)
+        pools = Mix(training, recipe.mix, torch.device(device), steps_done(start))
         _follow(Run(architecture, recipe, pools, held_out, out, start, threads))
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, MemoryError) or is_out_of_memory(error):
@@ -259,10 +249,6 @@ def _mix_weights(text: str) -> tuple[float, ...]:
         if all(0 < weight < math.inf for weight in weights):
             return weights
     raise UsageError(f"--mix takes positive numbers with commas between, not '{text}'")
-
-
-def _given(**values: object) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
 
 
 def _start(
@@ -287,30 +273,6 @@ def _start(
     found = open_model(init, scale, default_hub())
     by_scale = found.stored("start from")
     return by_scale[scale if scale and scale in by_scale else found.default_scale].load()
-
-
-def _architecture(
-    model: str | None, start: "State | Checkpoint | None", changes: dict[str, Any]
-) -> "Architecture":
-    from upscale.networks import PRESETS
-
-    if model and model.lower() not in PRESETS:
-        raise UsageError(
-            f"no network is named '{model}' (a checkpoint goes in --init); "
-            f"{suggestion(model, PRESETS)}"
-        )
-    base = PRESETS[(model or "scnet-t").lower()]
-    if start and model and start.architecture.family == base.family:
-        # -m names a size; the scale and the variant are still the start's.
-        base = replace(
-            start.architecture,
-            **{key: getattr(base, key) for key in ("channels", "blocks") if hasattr(base, key)},
-        )
-    elif start and not model:
-        base = start.architecture
-    if unknown := changes.keys() - {field.name for field in fields(base)}:
-        raise UsageError(f"--{min(unknown)} is for SCNet only")
-    return replace(base, **changes)
 
 
 def _follow(run: "Run") -> None:

@@ -26,7 +26,7 @@ def to_srgb(pixels: Pixels, icc: bytes) -> Pixels:
 
 
 def from_lab(samples: Pixels) -> Pixels:
-    """As TIFF stores it: lightness over the type's whole range, then signed a and b. Alpha stays."""
+    """As TIFF stores it: lightness over the type's range, then signed a and b. Alpha stays."""
     lab = samples[..., :3].astype(np.float32)
     if samples.dtype.kind != "f":
         size = samples.dtype.itemsize

@@ -38,7 +38,7 @@ class Request:
         return replace(self, format=kind)
 
     def recorded(self, video: bool) -> dict[str, object]:
-        """All that decides a result. Tiles, threads and the device only decide how it is reached."""
+        """All that decides a result. Tiles, threads and the device decide only its speed."""
         settings = self.settings
         options = {
             "model": settings.model.name,

@@ -73,7 +73,7 @@ class BlackBox:
         height, width = pixels.shape[:2]
         tall, wide = self._needs.padded(height, width)
         padding = (0, 0), (0, tall - height), (0, wide - width)
-        planes = np.pad(pixels.transpose(2, 0, 1), padding, "symmetric")
+        planes = np.pad(pixels.transpose(2, 0, 1), padding, "reflect")
         if self._needs.channels == 1:  # a grey model takes the colours one by one
             inputs = np.split(planes, 3)[: 1 if grey else 3]
             results = [self._checked(plane).mean(0, keepdims=True) for plane in inputs]

@@ -41,7 +41,8 @@ def weave(large: Tensor, truth: Tensor, scale: int) -> Tensor:
     means_of = _sub_pixel_means(large.shape[1], scale, large.device)
     means = means_of @ (large - truth).permute(0, 3, 1, 2) @ means_of.T
     means = means.unflatten(3, (-1, scale)).unflatten(2, (-1, scale))
-    return (means - means.mean((3, 5), keepdim=True)).abs().flatten(1).mean(1).sum()
+    repeating: Tensor = means - means.mean((3, 5), keepdim=True)
+    return repeating.abs().flatten(1).mean(1).sum()
 
 
 @cache

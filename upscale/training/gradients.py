@@ -10,9 +10,9 @@ from torch import Tensor
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_module import evaluate
 from upscale.networks import Network
-from upscale.training.kernels.integer_layer import Tensors
 from upscale.training.kernels.integer_pass import IntegerPass
 from upscale.training.losses import Loss
+from upscale.training.parameters import Tensors
 from upscale.training.precision import quickest_type
 
 

@@ -14,21 +14,20 @@ import torch
 from torch import Tensor
 
 from upscale.networks import Architecture
-from upscale.networks.operations import MEAN_LEVEL, Multiply
+from upscale.networks.operations import Multiply
 from upscale.system.errors import UpscaleError
 from upscale.training.gradients import Gradients
-from upscale.training.growth import carried_over, fresh_weights, uncentred_layers
+from upscale.training.growth import carried_over, fresh_weights
 from upscale.training.objective import Objective
 from upscale.training.optimiser import Optimiser
 from upscale.training.pairs import Pairs
+from upscale.training.parameters import Parameters
 from upscale.training.pictures import Pictures
 from upscale.training.pool import Mix
 from upscale.training.recipe import Progress, Recipe
 from upscale.training.state import State, log_path, state_path, write_state
-from upscale.training.ties import Ties
 from upscale.weights.checkpoint import Checkpoint, write_checkpoint
 
-_WARM_UP_STEPS = 50
 _SAVE_SECONDS = 20
 
 
@@ -47,27 +46,23 @@ class Run:
         checks: int = 10,
     ) -> None:
         self.architecture, self.recipe, self.out = architecture, recipe, out
-        self._network, self._device = architecture.network, mix.device
-        self._gradients = Gradients(self._network, recipe.tied, self._device, threads)
+        self._network = architecture.network
+        self._gradients = Gradients(self._network, recipe.tied, mix.device, threads)
+        # A network that multiplies features overflows on contrast that it has never seen.
         squares = any(isinstance(node, Multiply) for node in self._network.nodes)
         self._pairs = Pairs(mix, architecture.scale, recipe.patch, recipe.photo, harsh=squares)
-        self._objective = Objective(recipe, architecture.scale, held_out, self._device)
+        self._objective = Objective(recipe, architecture.scale, held_out, mix.device)
         self._checks, self._saved = checks, time.monotonic()
-        self._uncentred = uncentred_layers(self._network)
-        self._ties = Ties(self._network, self._device) if recipe.tied else None
         if isinstance(start, Checkpoint):
             initial = carried_over(start, architecture, recipe.seed)
         else:
             initial = fresh_weights(self._network, recipe.seed)
-        tensors = {
-            name: torch.tensor(array, device=self._device) for name, array in initial.items()
-        }
-        self._parameters = self._recentred(self._tied_if_asked(tensors), +1)
-        self._optimiser = Optimiser(self._network, self._parameters)
+        self._parameters = Parameters(self._network, initial, recipe.tied, mix.device)
+        self._optimiser = Optimiser(self._network, self._parameters.tensors)
         # A rehearsal compiles the kernels, which must not use up the run's time.
         random = np.random.default_rng(0)
         batch = self._pairs.batch(recipe.batch, random)
-        self._gradients(self._weights(), *batch, self._objective.loss(0, random))
+        self._gradients(self._parameters.weights(), *batch, self._objective.loss(0, random))
         if isinstance(start, State):
             self.progress = start.progress
             for name, tensor in self._tensors.items():
@@ -84,7 +79,7 @@ class Run:
     def share_with(self, leader: "Run", names: Sequence[str]) -> None:
         """From now on these hidden weights, and their momenta, are the leader's own tensors."""
         for name in names:
-            self._parameters[name] = leader._parameters[name]
+            self._parameters.tensors[name] = leader._parameters.tensors[name]
             self._optimiser.state[f"momentum.{name}"] = leader._optimiser.state[f"momentum.{name}"]
 
     def advance(self) -> None:
@@ -102,9 +97,7 @@ class Run:
     def finish(self) -> None:
         self._validate()
         self.save()
-        # Rounding lets tied numbers drift apart in their last bits.
-        tensors = self._tied_if_asked(self._weights())
-        weights = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+        weights = self._parameters.final_weights()
         write_checkpoint(self.out, Checkpoint(self.architecture, weights))
 
     def save(self) -> None:
@@ -116,39 +109,27 @@ class Run:
 
     @property
     def _tensors(self) -> dict[str, Tensor]:
-        return self._parameters | self._optimiser.state
+        return self._parameters.tensors | self._optimiser.state
 
     def _step(self, share: float) -> None:
         progress = self.progress
         random = np.random.default_rng([self.recipe.seed, progress.steps])
         small, truth = self._pairs.batch(self.recipe.batch, random)
-        loss = self._objective.loss(share, random)
-        value, gradients = self._gradients(self._weights(), small, truth, loss)
-        size = torch.nn.utils.get_total_norm(gradients.values()).item()
-        usable = 0 < size < math.inf  # one harsh patch may overflow
-        value = value if math.isfinite(size) else 1
-        progress.steps += 1
-        progress.pixels += small[..., 0].numel()
-        progress.loss = value if progress.loss is None else 0.98 * progress.loss + 0.02 * value
-        self._stop_if_diverged()
-        if usable:
-            torch._foreach_div_(list(gradients.values()), size)  # so no batch swamps the momentum
-            self._descend(gradients, share)
-
-    def _descend(self, gradients: dict[str, Tensor], share: float) -> None:
-        progress = self.progress
-        rate = self.recipe.rate * min(
-            progress.steps / _WARM_UP_STEPS, 1, (1 - share) / self.recipe.decay
+        loss_of = self._objective.loss(share, random)
+        loss, gradients = self._gradients(self._parameters.weights(), small, truth, loss_of)
+        length = torch.nn.utils.get_total_norm(gradients.values()).item()
+        overflowed = not math.isfinite(length)  # one harsh patch may; only many are divergence
+        progress.count_step(
+            small[..., 0].numel(), self._objective.worst_loss if overflowed else loss
         )
-        for name in self._uncentred:  # their weights also move the checkpoint's bias
-            through_bias = MEAN_LEVEL * gradients[f"{name}.bias"].view(-1, 1, 1, 1)
-            gradients[f"{name}.weight"] = gradients[f"{name}.weight"] - through_bias
-        if self._ties:
-            gradients = {name: self._ties.averaged(name, g) for name, g in gradients.items()}
-        self._optimiser.step(gradients, rate, progress.steps)
+        self._stop_if_diverged()
+        if length and not overflowed:
+            torch._foreach_div_(list(gradients.values()), length)  # so no batch swamps the momentum
+            rate = self.recipe.rate_at(progress.steps, share)
+            self._optimiser.step(self._parameters.own_gradients(gradients), rate, progress.steps)
 
     def _validate(self) -> None:
-        self.progress.psnr = self._objective.psnr(self._network, self._weights())
+        self.progress.psnr = self._objective.psnr(self._network, self._parameters.weights())
         self._stop_if_diverged()
         with log_path(self.out).open("a", encoding="utf-8") as log:
             log.write(f"{json.dumps(asdict(self.progress))}\n")
@@ -159,21 +140,6 @@ class Run:
                 f"{self.out}: training diverged at step {self.progress.steps}, so no weights were "
                 f"written; try a --rate below {self.recipe.rate:g}"
             )
-
-    def _tied_if_asked(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        if not self._ties:
-            return tensors
-        return {name: self._ties.tied(name, tensor) for name, tensor in tensors.items()}
-
-    def _weights(self) -> dict[str, Tensor]:
-        return self._recentred(self._parameters, -1)
-
-    def _recentred(self, tensors: dict[str, Tensor], sign: int) -> dict[str, Tensor]:
-        """Move the first bias between a checkpoint's raw input and the centred one that trains."""
-        shifts = {
-            name: MEAN_LEVEL * tensors[f"{name}.weight"].sum((1, 2, 3)) for name in self._uncentred
-        }
-        return tensors | {f"{n}.bias": tensors[f"{n}.bias"] + sign * s for n, s in shifts.items()}
 
 
 def train(

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from upscale.networks import Network
 from upscale.networks.operations import enlarge, image
+from upscale.system.arithmetic import ceil_div
+from upscale.system.errors import UsageError
 from upscale.training.features import CELL, FeatureLoss, weave
 from upscale.training.losses import Loss, absolute_loss, root_squared_loss
 from upscale.training.pictures import Pictures
@@ -28,7 +30,10 @@ class Objective:
         self, recipe: Recipe, scale: int, held_out: Pictures, device: torch.device
     ) -> None:
         self._recipe, self._device = recipe, device
-        self._scale = scale
+        self._scale, self._most_loss = scale, _MOST_LOSS + recipe.features
+        self.worst_loss = 4 * self._most_loss  # what a step counts as if it overflows
+        if recipe.features and recipe.patch * scale < 2 * CELL:
+            raise UsageError(f"--features needs a --patch of {ceil_div(2 * CELL, scale)} or more")
         self._features = FeatureLoss(device) if recipe.features else None
         self._validation = Validation(held_out, scale, recipe.photo)
         bilinear = Network(enlarge(image(), "bilinear", scale))
@@ -58,4 +63,4 @@ class Objective:
 
     def has_diverged(self, progress: Progress) -> bool:
         collapsed = progress.psnr is not None and progress.psnr < self._least_psnr
-        return collapsed or (progress.loss or 0) > _MOST_LOSS + self._recipe.features
+        return collapsed or (progress.loss or 0) > self._most_loss

@@ -14,7 +14,7 @@ from upscale.training.pictures import TILE
 from upscale.training.pool import Mix
 
 CONTEXT = 2  # input pixels around a patch that the reduction's kernel reads
-_HARSH_SHARE = 0.03  # a network that multiplies features overflows on contrast it has never seen
+_HARSH_SHARE = 0.03
 _FLAT_SHARE = 0.02  # photographs have too few flat borders to teach that flat stays flat
 _GREY_SHARE = 0.07  # so that grey stays grey
 _RULED_SHARE = 0.02  # a reduced picture has no one-pixel lines, and those then get ghosts

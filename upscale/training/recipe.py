@@ -1,7 +1,9 @@
 """The settings of a training run, and how far it has come."""
 
 from dataclasses import dataclass
-from typing import Self
+
+_WARM_UP_STEPS = 50
+_LOSS_MEMORY = 0.98  # of its running mean, from step to step
 
 
 @dataclass
@@ -11,6 +13,12 @@ class Progress:
     pixels: int = 0
     loss: float | None = None
     psnr: float | None = None
+
+    def count_step(self, pixels: int, loss: float) -> None:
+        self.steps += 1
+        self.pixels += pixels
+        before = loss if self.loss is None else self.loss
+        self.loss = _LOSS_MEMORY * before + (1 - _LOSS_MEMORY) * loss
 
 
 @dataclass(frozen=True)
@@ -29,11 +37,9 @@ class Recipe:
     mix: tuple[float, ...] = ()  # how often each folder is drawn from; if empty, by its size
     features: float = 0.0  # the weight of the feature loss
 
-    @classmethod
-    def suited_to(cls, device: str, from_scratch: bool) -> Self:
-        """A CPU starts best on many small patches; a GPU needs large batches to be kept busy."""
-        batch, patch = (64, 44) if device != "cpu" else (14, 22) if from_scratch else (10, 32)
-        return cls(0.007, batch, patch) if from_scratch else cls(0.002, batch, patch, decay=0.8)
+    def rate_at(self, step: int, share_done: float) -> float:
+        """It rises, stays flat, and falls to zero."""
+        return self.rate * min(step / _WARM_UP_STEPS, 1, (1 - share_done) / self.decay)
 
     def share_done(self, progress: Progress) -> float:
         by_steps = progress.steps / self.steps if self.steps else 0

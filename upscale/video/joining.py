@@ -1,4 +1,4 @@
-"""Joins a video's pieces and the input's other streams into the result. Nothing is decoded twice."""
+"""Joins a video's pieces and the input's other streams into the result."""
 
 import heapq
 from collections.abc import Iterator, Sequence

@@ -25,7 +25,7 @@ _FEWEST_VECTORS = 2  # that a kernel makes at once
 
 
 class Layout:
-    """Positions are counted in planes, which all have one pitch. Arrays have an item for each step."""
+    """Positions are counted in planes, of one pitch. Arrays have an item for each step."""
 
     def __init__(self, program: Program, shape: Shape) -> None:
         self._program, self.shape = program, shape

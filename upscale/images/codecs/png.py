@@ -67,7 +67,7 @@ class Png(PillowFormat):
             yield Frame(_with_libvips(file, "error").numpy())
         else:
             pixels = from_pillow(image)
-            # Pillow leaves rows at zero where data stops early. Interlacing ends on either of these.
+            # Pillow leaves rows at zero where data stops early. Interlacing ends on one of these.
             foot = np.asarray(image.crop((0, max(image.height - 2, 0), *image.size)))
             if not all(row.any() for row in foot):
                 _with_libvips(file, "truncated").avg()

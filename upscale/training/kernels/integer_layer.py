@@ -14,8 +14,7 @@ from upscale.networks.symmetry import Indices, Orbits
 from upscale.training.kernels.fourier_loops import weight_transform
 from upscale.training.kernels.geometry import Geometry, Runs
 from upscale.training.kernels.layer import Scratch, TrainingLayer
-
-Tensors = dict[str, Tensor]
+from upscale.training.parameters import Tensors
 
 
 class IntegerLayer:

@@ -11,9 +11,10 @@ from upscale.networks import Network
 from upscale.networks.graph import last_readers
 from upscale.networks.operations import Add, Conv, Enlarge, Image, Node, Offset
 from upscale.networks.symmetry import free_orbits
-from upscale.training.kernels.integer_layer import IntegerLayer, Tensors
+from upscale.training.kernels.integer_layer import IntegerLayer
 from upscale.training.kernels.layer import Scratch
 from upscale.training.losses import Loss
+from upscale.training.parameters import Tensors
 
 _Backward = Callable[[Tensor], None]
 _CACHED_NUMBERS = 400_000  # in one map; beyond it the kernels wait for memory
