@@ -70,7 +70,7 @@ def test_version_module_and_completion():
         "upscale sc": ["score"],
         "upscale --dry": ["--dry-run"],
         "upscale a.png -m scf": ["scffn"],
-        "upscale a.png --format we": ["webp"],
+        "upscale a.png --format we": ["webp", "webm"],
         "upscale score -d B": ["B100"],
         "upscale p": [],  # so that the shell offers the file
     }.items():

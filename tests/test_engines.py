@@ -149,7 +149,7 @@ def test_a_graph_of_another_shape_runs(engine, layers):
     [
         lambda x: conv("a", x, 3, size=7),
         lambda x: enlarge(conv("a", x, 12) + conv("b", x, 12), "pixelshuffle", 2),
-        lambda x: Node((x,), 3, 1),
+        lambda x: Node((conv("a", x, 3),), 3, 1),
     ],
     ids=["7×7", "shuffled sum", "unknown"],
 )

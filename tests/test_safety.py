@@ -133,7 +133,9 @@ def test_a_pillow_image_keeps_its_exif_and_is_saved_upright():
     assert dict(large.getexif()) == {Base.Orientation: 6, Base.Make: "Acme"}
     large.save("plain.jpg")
     assert dict(Image.open("plain.jpg").getexif()) == {Base.Orientation: 6}
-    assert ImageOps.exif_transpose(large).size == (64, 96)
+    ImageOps.exif_transpose(large, in_place=True)
+    large.save("turned.jpg")
+    assert ImageOps.exif_transpose(Image.open("turned.jpg")).size == (64, 96)
 
 
 def test_enlarge_file_does_what_the_command_does():

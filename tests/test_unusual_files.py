@@ -125,6 +125,7 @@ def test_a_jpeg_is_judged_by_whether_its_pixels_are_all_there(options):
         "padded": body + bytes(300) + b"\xff\xd9",
         "junk in the header": with_junk,
         "flat foot": flat_foot,
+        "flat foot, padded": flat_foot[:-2] + bytes(16) + b"\xff\xd9",
     }
     damaged = {
         "cut": whole[:half],
@@ -134,6 +135,10 @@ def test_a_jpeg_is_judged_by_whether_its_pixels_are_all_there(options):
         "filled": whole[:half].ljust(len(whole), b"\0"),
         "filled far": whole[:half].ljust(9 * len(whole), b"\0") + b"\xff\xd9",
         "hole": whole[:half] + bytes(2048) + whole[half + 2048 :],
+        "hole after junk": with_junk[:half].replace(b"JFIF\0\1", b"JFIF\0\2")
+        + bytes(999)
+        + whole[half + 999 :],
+        "a part twice": whole[:half] + whole[half - 3000 :],
         "without its last scan": whole[: whole.rindex(b"\xff\xda")],
     }
     assert verdicts(valid | damaged) == dict.fromkeys(valid, True) | dict.fromkeys(damaged, False)
@@ -142,7 +147,46 @@ def test_a_jpeg_is_judged_by_whether_its_pixels_are_all_there(options):
 def test_rare_jpegs_are_judged_too():
     names = ("12-bit", "lossless", "arithmetic")
     cut = {name: (REPORTS / f"{name}.jpg").read_bytes()[:9000] for name in names}
-    assert not any(verdicts(cut | {"closed": cut["12-bit"] + b"\xff\xd9"}).values())
+    closed = {"closed": cut["12-bit"] + b"\xff\xd9"}
+    filled = {f"{name} filled": data + bytes(200_000) + b"\xff\xd9" for name, data in cut.items()}
+    assert not any(verdicts(cut | closed | filled).values())
+
+
+@pytest.mark.parametrize("name", ["jpeg.tif", "group4.tif", "deep.jp2"])
+def test_zeros_do_not_pass_for_data_in_other_formats(name):
+    if name == "deep.jp2":
+        data = bytearray(imagecodecs.jpeg2k_encode(DEEP))
+        data[len(data) // 2 :] = bytes(len(data) - len(data) // 2)
+    else:
+        image = Image.fromarray(SAMPLE[:64])
+        (image if name == "jpeg.tif" else image.convert("1")).save(name, compression=name[:-4])
+        data, page = bytearray(Path(name).read_bytes()), tifffile.TiffFile(name).pages[0]
+        end, half = page.dataoffsets[0] + page.databytecounts[0], page.databytecounts[0] // 2
+        data[end - half : end] = bytes(half)
+    Path(name).write_bytes(data)
+    assert "damaged" in error(name, *EXACT)
+
+
+def test_textures_as_game_tools_write_them():
+    def tga(kind, depth, data):
+        return struct.pack("<2xB9x2H2B", kind, 2, 2, depth, 0x20) + data
+
+    dds = bytearray(save("a.dds", np.zeros((2, 2, 4), np.uint8), pixel_format="BC3").read_bytes())
+    dds[128:132] = struct.pack("<I", 87)
+    for name, data in {
+        "padding.tga": tga(2, 32, b"\0\0\xff\0" * 4),
+        "15-bit.tga": tga(2, 15, b"\0\x7c" * 4),
+        "one run.tga": tga(10, 24, b"\x83\0\0\xff"),
+        "bgra.dds": dds[:148] + b"\0\0\xff\xff" * 4,
+    }.items():
+        Path(name).write_bytes(data)
+        assert set(result_of(name)[1, 1].tolist()[::3]) == {255}, name  # red, and any alpha
+        assert result_of(name)[1, 1, 1:3].tolist() == [0, 0]
+
+
+def test_a_jpeg_2000_of_few_bits_reaches_white():
+    Path("a.jp2").write_bytes(imagecodecs.jpeg2k_encode(PHOTO[..., 0] >> 4, bitspersample=4))
+    assert np.array_equal(result_of("a.jp2"), (PHOTO[..., 0] >> 4) * 17)
 
 
 def test_inks_in_a_jpeg_are_not_inverted():
@@ -194,7 +238,7 @@ def test_a_ycbcr_tiff_is_set_upright(orientation):
 @pytest.mark.parametrize("pixels", [PHOTO, DEEP, DEEP[..., :2], PHOTO[..., :1]], ids=np.shape)
 def test_jpeg_xl_and_jpeg_2000_keep_every_bit(pixels):
     pixels = np.ascontiguousarray(pixels).clip(1)
-    Path("a.jxl").write_bytes(imagecodecs.jpegxl_encode(pixels, lossless=True))
+    Path("a.jxl").write_bytes(pyjpegxl.encode_from_numpy(pixels, lossless=True))
     Path("a.jp2").write_bytes(imagecodecs.jpeg2k_encode(pixels, reversible=True))
     upscale("a.jxl", *EXACT, "-o", "b.jxl")
     assert np.array_equal(imagecodecs.imread("b.jxl")[::2, ::2], pixels.squeeze())
@@ -204,14 +248,20 @@ def test_jpeg_xl_and_jpeg_2000_keep_every_bit(pixels):
 def test_jpeg_xl_keeps_a_photographs_metadata_and_is_lossy_like_it():
     exif = Image.Exif()
     exif.update({Base.Make: "Acme", Base.Orientation: 6})
-    p3 = pyvips.Image.new_from_array(PHOTO, interpretation="srgb").icc_transform("p3")
-    save("a.jpg", SAMPLE[:64], exif=exif, icc_profile=p3.get("icc-profile-data"), xmp=b"<x/>")
+    save("a.jpg", SAMPLE[:64], exif=exif, xmp=b"<x/>")
     upscale("a.jpg", *EXACT, "-o", "b.jxl")
     upscale("b.jxl", *EXACT, "-o", "c.png")
     result, source = Image.open("c.png"), ImageOps.exif_transpose(Image.open("a.jpg"))
     assert 0 < difference(np.asarray(result)[::4, ::4], np.asarray(source)).mean() < 2
     assert (result.getexif()[Base.Make], result.info["xmp"]) == ("Acme", b"<x/>")
-    assert result.info["icc_profile"] == source.info["icc_profile"]
+
+
+def test_a_jpeg_xl_is_written_in_srgb():
+    p3 = pyvips.Image.new_from_array(PHOTO, interpretation="srgb").icc_transform("p3")
+    p3.pngsave("a.png")
+    assert "converted to sRGB" in upscale("a.png", *EXACT, "-o", "b.jxl").stderr
+    gap = difference(imagecodecs.imread("b.jxl")[::2, ::2], PHOTO).mean()
+    assert gap < 0.6 < 2 < difference(p3.numpy(), PHOTO).mean()
 
 
 def test_what_is_valid_but_not_read_is_not_called_damaged():

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from support import COMMAND, SAMPLE, difference, error, files_in, rows, save, upscale
@@ -251,6 +252,59 @@ def test_a_damaged_video_is_an_error_and_leaves_nothing(name, harm):
     Path(name).write_bytes(data[:middle] + rest)
     assert "damaged" in error(name, *EXACT)
     assert os.listdir() == [name]
+
+
+@pytest.mark.parametrize("name", ["a.webm", "a.avi"])
+def test_frames_that_a_demuxer_skips_are_missed(name):
+    codec = "libvpx" if name == "a.webm" else "mjpeg"
+    ffmpeg(f"-f lavfi -i testsrc2=size=96x64:rate=30:duration=3 -c:v {codec} -g 1 {name}")
+    data = bytearray(Path(name).read_bytes())
+    start = int(probe(name, "packets")[40]["pos"]) - 8
+    data[start : start + 6000] = bytes(6000)
+    Path(name).write_bytes(data)
+    assert "some of its data is missing" in error(name, *EXACT)
+
+
+def test_a_repeated_time_does_not_move_the_later_frames():
+    crowded = "settb=1/1000,setpts=(N-gt(N\\,3))*10"
+    ffmpeg(f"{MOVING} -vf {crowded} -vsync passthrough -enc_time_base 1/1000 -c:v ffv1 a.mkv")
+    upscale("a.mkv", *EXACT, "-o", "b.mkv")
+    assert times("b.mkv") == pytest.approx(times("a.mkv"), abs=0.0011)
+
+
+def test_sound_in_packets_shorter_than_the_clocks_tick_does_not_drift():
+    ffmpeg(f"{MOVING} {TONE} {H264} -ar 48000 -c:a truehd -strict -2 a.mkv")
+    upscale("a.mkv", *EXACT, "-o", "b.mkv")
+    assert times("b.mkv", "a") == pytest.approx(times("a.mkv", "a"), abs=0.0011)
+
+
+def test_a_broadcast_that_was_joined_changes_its_sound_and_stops_anywhere():
+    ffmpeg(f"{MOVING} {TONE} {H264} -ac 2 -c:a mp2 1.ts")
+    ffmpeg(f"{MOVING} {TONE} {H264} -ac 1 -c:a mp2 -output_ts_offset 1.1 2.ts")
+    Path("a.ts").write_bytes(Path("1.ts").read_bytes()[50:] + Path("2.ts").read_bytes()[:-3000])
+    upscale("a.ts", *EXACT, "-o", "b.mp4")
+    assert 50 < len(times("b.mp4")) <= 60
+    assert times("b.mp4", "a")[-1] > 1.5
+
+
+@pytest.mark.parametrize("output", ["b.mp4", "b.mkv"])
+def test_a_trimmed_mp4_keeps_only_the_sound_that_it_plays(output):
+    ffmpeg(f"-f lavfi -i testsrc2=s=48x32:d=2 -f lavfi -i sine=d=2 {H264} whole.mp4")
+    ffmpeg("-ss 1.3 -i whole.mp4 -c copy a.mp4")
+    upscale("a.mp4", *EXACT, "-o", output)
+    with av.open(output) as result:
+        seconds = sum(frame.samples / frame.rate for frame in result.decode(audio=0))
+        assert (seconds, result.duration / 1e6) == pytest.approx((0.7, 0.7), abs=0.1)
+
+
+def test_a_piece_is_counted_from_the_files_own_start():
+    ffmpeg(f"{MOVING} {H264} -output_ts_offset 100 a.mkv")
+    upscale("a.mkv", *EXACT, "--start", 0.5, "--duration", 0.2, "-o", "b.mkv")
+    assert times("b.mkv") == pytest.approx(np.arange(6) / 30, abs=0.002)
+
+
+def test_a_flat_picture_is_no_transport_stream():
+    assert rows(save("a.bmp", np.full((32, 32, 3), ord("G"), np.uint8)), *EXACT)[0]["error"] is None
 
 
 def test_a_write_that_falls_short_keeps_the_old_result():

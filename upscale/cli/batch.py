@@ -188,8 +188,7 @@ def batch(
         str | None,
         Option(
             metavar="NAME",
-            help="h264, hevc, vp9, av1, or the lossless ffv1. Default: h264; hevc for ten bits; "
-            "vp9 in WebM.",
+            help="h264, hevc, vp9, av1, or ffv1. Default: h264; hevc for ten bits; vp9 in WebM.",
             rich_help_panel=_VIDEO,
         ),
     ] = None,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, ClassVar
 
 from upscale.images.metadata import Metadata
@@ -56,9 +55,6 @@ class Format:
     def decode(self, file: BinaryIO, picture: Description) -> Iterator[Frame]:
         """Each page or frame as it is stored, before its orientation is applied."""
         raise NotImplementedError
-
-    def check_whole(self, path: Path) -> None:
-        """Raise if a file of ours is cut in a way that its headers do not show."""
 
     def write(self, file: BinaryIO, picture: Description, frames: Iterable[FrameBands]) -> None:
         """`picture` is within what the format holds; `fit.fitted` sees to that."""

@@ -36,7 +36,20 @@ def carry_over_metadata(source: Image.Image, result: Image.Image) -> None:
     orientation = source.getexif().get(Base.Orientation)
     if isinstance(orientation, int) and 1 < orientation <= 8:
         exif = exif.with_orientation(orientation)
-        # Pillow saves EXIF only when asked. This much is needed for a plain save to be upright.
-        result.encoderinfo = {"exif": Exif().with_orientation(orientation).to_block()}
     if block := exif.to_block():
         result.info["exif"] = block
+    if Base.Orientation in exif.tags:
+        result.encoderinfo = {"exif": _OrientationOf(result.getexif())}
+
+
+class _OrientationOf(Image.Exif):
+    """Pillow saves EXIF only when asked. This makes a plain save upright, and tells no more."""
+
+    def __init__(self, whole: Image.Exif) -> None:
+        super().__init__()
+        self._whole = whole
+        self[Base.Orientation] = whole[Base.Orientation]
+
+    def tobytes(self, offset: int = 8) -> bytes:
+        self[Base.Orientation] = self._whole.get(Base.Orientation, 1)  # it may be turned by now
+        return super().tobytes(offset)

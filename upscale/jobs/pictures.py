@@ -2,6 +2,7 @@
 
 import math
 import shutil
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from upscale.engines.base import Advance, scaled
 from upscale.images.description import Description, Frame, FrameBands, Page
-from upscale.images.fit import PNG, fitted, fitted_duration, fitted_pixels, natural_format
+from upscale.images.fit import PNG, TIFF, fitted, fitted_duration, fitted_pixels, natural_format
 from upscale.images.format import Format
 from upscale.images.read import NO_LIMIT, inspect, read_frames
 from upscale.jobs.footprint import spare_memory
@@ -97,7 +98,8 @@ def could_be_result(job: Job, request: Request) -> bool:
     """Whether an output of which there is no record is whole, and looks like this job's."""
     try:
         picture = inspect(job.output, NO_LIMIT)
-        picture.format.check_whole(job.output)
+        if picture.format not in (PNG, TIFF):  # whose headers show a cut, and which may be huge
+            deque(read_frames(job.output, picture), maxlen=0)
     except UpscaleError:
         return False
     bare = all(page.metadata.is_bare for page in picture.pages)

@@ -25,7 +25,7 @@ from upscale.video.clip import Clip, counted_frames, describe
 from upscale.video.codecs import CODECS
 from upscale.video.containers import MKV, MP4, Container, own_container
 from upscale.video.decoding import Decoder, Frame
-from upscale.video.encoding import Encoding, encode_piece
+from upscale.video.encoding import Encoding, encode_piece, frames_in
 from upscale.video.joining import join
 from upscale.video.streams import fates_of
 
@@ -38,7 +38,7 @@ def estimate(source: Path, request: Request) -> Estimate:
     check_size(clip.size, request.megapixels)
     kind, goal, model = _container(clip, request), _goal(clip, request.goal), request.settings.model
     encoding, networks = _encoding(clip, request, kind, 1), chain_to(goal, model, clip.size)
-    fates, dtype = fates_of(clip, kind), "uint16" if clip.colours.deep else "uint8"
+    fates, dtype = fates_of(clip, kind, request.strip), "uint16" if clip.colours.deep else "uint8"
     page, new = Page(clip.size, 3, dtype), Page(encoding.size, 3, dtype)
     notes = [*fates.notes]
     if not (own_container(source) or request.format):
@@ -54,7 +54,7 @@ def estimate(source: Path, request: Request) -> Estimate:
         spare_memory_for_video(page, new, networks, model),
         clip.frames,
         tuple(notes),
-        (*fates.warnings, *(["its transparency is left out"] if clip.alpha else [])),
+        (*fates.warnings, *(f"its {what} is left out" for what in clip.not_kept)),
     )
 
 
@@ -90,6 +90,8 @@ def convert(
             folder.rmdir()
             folder.parent.rmdir()
     join(path, pieces, decoder.last_duration, encoding, kind, request.strip)
+    if decoder.lost_tail:
+        notes.append("it stops in the middle of a frame, which is left out")
     return [*notes, "deinterlaced"] if decoder.deinterlaced else notes
 
 
@@ -145,7 +147,8 @@ def _pieces_folder(job: Job, recipe: object) -> Path:
 
 
 def _finished_pieces(folder: Path) -> list[Path]:
+    """Only full ones count, so the last is made again."""
     pieces: list[Path] = []
-    while (piece := folder / f"{len(pieces)}.nut").exists():
+    while frames_in(piece := folder / f"{len(pieces)}.nut") == PIECE_FRAMES:
         pieces.append(piece)
     return pieces

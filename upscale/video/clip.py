@@ -1,7 +1,7 @@
 """What is known of a video from its headers and its first frame."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,12 @@ from upscale.images.orientation import Orientation
 from upscale.images.pixels import Size
 from upscale.system.errors import UpscaleError
 from upscale.video.colours import Colours
-from upscale.video.library import av, fraction, reading
+from upscale.video.library import av, fraction, reading, skipped_data
 from upscale.video.options import VideoOptions
 
 _MICROSECOND = Fraction(1, 1_000_000)
+_AVI_SLACK = 4  # frames at its end, which may be empty
 _USUAL_RATE = Fraction(25)
-_MISSING_SECONDS = 0.5  # a file that is this much shorter than it claims has been cut
 _MOST_LEADING_PACKETS = 1000  # that cannot be decoded, where a recording starts between key frames
 
 
@@ -32,7 +32,8 @@ class Clip:
     orientation: Orientation
     pixel_aspect: Fraction  # a pixel's width over its height, once it is upright
     colours: Colours
-    alpha: bool
+    not_kept: tuple[str, ...]
+    is_recording: bool  # an MPEG stream, which may start and stop anywhere
     rate: Fraction  # frames a second, on the mean
     time_base: Fraction
     origin: Fraction  # the time that becomes 0
@@ -63,54 +64,64 @@ def describe(path: Path, options: VideoOptions) -> Clip:
         aspect = fraction(stream.sample_aspect_ratio) or Fraction(1)
         first = (container.start_time or 0) * _MICROSECOND
         length = float((container.duration or 0) * _MICROSECOND)
+        if container.format.name.startswith("matroska"):  # which states its end
+            length -= float(first)
         skipped = Fraction(str(options.start or 0))
-        if length and skipped >= length:
+        if length > 0 and skipped >= length:
             raise UpscaleError(f"it is only {length:.1f} s long; give an earlier --start")
-        # An MPEG stream's clock starts anywhere. Other files keep their times as they are.
-        origin = skipped + (first if container.format.name.startswith("mpeg") else 0)
+        is_recording = _is_recording(container)
+        # A recording's clock starts anywhere. Other files keep their times, unless a part is cut.
+        begin = skipped + (first if is_recording else max(first, 0))
         rate = fraction(stream.average_rate) or fraction(stream.guessed_rate)
         asked = options.duration and Fraction(str(options.duration))
-        return Clip(
+        clip = Clip(
             path,
             stream.index,
             (frame.width, frame.height),
             turn,
             1 / aspect if turn.transposed else aspect,
             Colours.of(frame),
-            alpha=any(part.is_alpha for part in frame.format.components)
-            or "alpha_mode" in map(str.lower, stream.metadata),
+            tuple(_not_kept(stream, frame)),
+            is_recording,
             rate=(rate or _USUAL_RATE).limit_denominator(1001),
             time_base=fraction(stream.time_base),
-            origin=origin,
-            start=origin if skipped else None,
-            end=origin + asked if asked else None,
-            seconds=min(max(length - float(skipped), 0), options.duration or length),
+            origin=begin if is_recording or skipped or asked else Fraction(0),
+            start=begin if skipped else None,
+            end=begin + asked if asked else None,
+            seconds=min(length - float(skipped), options.duration or length),
         )
+    if length <= 0:  # as from a recorder that could not go back to state it
+        clip = replace(clip, seconds=float(counted_frames(clip) / clip.rate))
+    return clip
 
 
 def counted_frames(clip: Clip) -> int:
     """One quick pass without decoding, so that a cut file is refused before hours of work."""
-    count, last = 0, Fraction(0)
-    with reading(clip.path) as container:
+    asked = present = 0
+    with skipped_data() as errors, reading(clip.path) as container:
         for packet in container.demux():
-            time = packet.dts if packet.pts is None else packet.pts
-            if packet.is_corrupt and packet.stream.type in ("video", "audio"):
+            # In a recording that flag also marks a harmless join, so there the decoder judges.
+            if packet.is_corrupt and not clip.is_recording:
                 raise DamagedError("some of its data is missing")
-            if packet.size and time is not None:
-                unit = fraction(packet.time_base)
-                last = max(last, (time + (packet.duration or 0)) * unit)
-                count += packet.stream_index == clip.stream and clip.holds(time * unit)
-        claimed = (container.duration or 0) * _MICROSECOND
-        if container.format.name == "avi":  # its duration is worked out from what is there
-            claimed = container.streams[clip.stream].frames * clip.time_base
-        if container.duration_estimation_method != "bitrate" and last < claimed - _MISSING_SECONDS:
-            raise DamagedError(f"it ends after {float(last):.1f} s of {float(claimed):.1f}")
-    return max(count, 1)
+            if packet.size and packet.stream_index == clip.stream:
+                time = packet.dts if packet.pts is None else packet.pts
+                present += 1
+                asked += time is None or clip.holds(time * clip.time_base)
+        stream = container.streams[clip.stream]
+        indexed = (
+            len(stream.index_entries) if container.format.name.startswith(("mov", "avi")) else 0
+        )
+        last = stream.index_entries[-1].timestamp if indexed else 0
+        # A cut AVI has lost its index. One that was written to a pipe claims a huge count.
+        short = container.format.name == "avi" and last + _AVI_SLACK < stream.frames < 2**30
+    if present < indexed or short or errors:
+        raise DamagedError("some of its data is missing")
+    return max(asked, 1)
 
 
 def decoded(container: Any, stream: Any) -> Iterator[Any]:
-    """From the first key frame on, since what comes before it refers to frames that are gone."""
-    started = False
+    """A recording starts at its first whole frame: those before refer to frames that are gone."""
+    started = not _is_recording(container)
     for number, packet in enumerate(container.demux(stream)):
         try:
             frames = packet.decode()
@@ -119,8 +130,25 @@ def decoded(container: Any, stream: Any) -> Iterator[Any]:
                 raise
             continue
         for frame in frames:
-            if started := started or not (frame.is_corrupt or frame.decode_error_flags):
+            if started := started or not is_broken(frame):
                 yield frame
+
+
+def is_broken(frame: Any) -> bool:
+    return bool(frame.is_corrupt or frame.decode_error_flags)
+
+
+def _is_recording(container: Any) -> bool:
+    return bool(container.format.name.startswith("mpeg"))
+
+
+def _not_kept(stream: Any, frame: Any) -> Iterator[str]:
+    has_alpha = any(part.is_alpha for part in frame.format.components)
+    if has_alpha or "alpha_mode" in map(str.lower, stream.metadata):
+        yield "transparency"
+    hints = ("MASTERING", "CONTENT_LIGHT", "DOVI", "DYNAMIC_HDR")
+    if any(kind.name.startswith(hints) for kind in frame.side_data):
+        yield "HDR10 or Dolby Vision metadata"
 
 
 def _main_stream(container: Any) -> Any:

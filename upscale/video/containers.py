@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from upscale.images import heif
+from upscale.images.formats import READ
 
 
 @dataclass(frozen=True)
@@ -14,16 +15,15 @@ class Container:
     extensions: tuple[str, ...]
     muxer: str
     video: tuple[str, ...]  # our names for the codecs; the first is the default
-    # FFmpeg's names for what players take from it. None is anything.
-    sound: tuple[str, ...] | None
+    # FFmpeg's names for what players take from it.
+    sound: tuple[str, ...]
     subtitles: tuple[str, ...]
     sound_encoder: str = "aac"  # for any other sound
 
 
 _MP4_SOUND = ("aac", "mp3", "ac3", "eac3", "alac")
-_PCM = tuple(
-    f"pcm_{kind}{order}" for kind in ("s16", "s24", "s32", "f32") for order in ("le", "be")
-)
+_PCM = ("pcm_s16le", "pcm_s16be", "pcm_s24le", "pcm_s24be", "pcm_s32le", "pcm_f32le")
+_MKV_SOUND = ("mp2", "opus", "vorbis", "flac", "dts", "truehd", "wavpack", "pcm_u8")
 _MKV_SUBTITLES = ("subrip", "ass", "webvtt", "dvd_subtitle", "dvb_subtitle", "hdmv_pgs_subtitle")
 MP4 = Container(
     "MP4",
@@ -35,14 +35,19 @@ MP4 = Container(
 )
 MOV = Container("MOV", (".mov",), "mov", ("h264", "hevc"), (*_MP4_SOUND, *_PCM), ("mov_text",))
 MKV = Container(
-    "MKV", (".mkv",), "matroska", ("h264", "hevc", "av1", "vp9", "ffv1"), None, _MKV_SUBTITLES
+    "MKV",
+    (".mkv",),
+    "matroska",
+    ("h264", "hevc", "av1", "vp9", "ffv1"),
+    (*_MP4_SOUND, *_PCM, *_MKV_SOUND),
+    _MKV_SUBTITLES,
 )
 WEBM = Container(
     "WebM", (".webm",), "webm", ("vp9", "av1"), ("opus", "vorbis"), ("webvtt",), "libopus"
 )
 WRITTEN = (MP4, MOV, MKV, WEBM)
 VIDEO_EXTENSIONS = {extension for kind in WRITTEN for extension in kind.extensions}
-VIDEO_EXTENSIONS |= {".avi", ".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".3gp"}
+VIDEO_EXTENSIONS |= {".avi", ".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".3gp", ".dv"}
 
 # Naming the demuxer keeps FFmpeg from following a playlist to other files.
 _SIGNATURES = {
@@ -50,7 +55,8 @@ _SIGNATURES = {
     "matroska": rb"\x1aE\xdf\xa3",
     "avi": rb"RIFF.{4}AVI ",
     "mpeg": rb"\0\0\x01\xba",
-    "mpegts": rb"(G.{187}){4}G|(.{4}G.{187}){4}",
+    "dv": rb"\x1f\x07\0[\x3f\xbf]",
+    "mpegts": rb".{0,191}((G.{187}){4}|(G.{191}){4})G",  # it may start in mid-packet
 }
 _HEAD_BYTES = 1024
 _PICTURE_BRANDS = {b"mif1", b"msf1", b"avif", b"avis", b"heic", b"heix"}
@@ -66,7 +72,9 @@ def demuxer_for(path: Path) -> str | None:
     head = _head(path)
     if heif.brands(head) & _PICTURE_BRANDS:
         return None
-    return next((name for name, sign in _SIGNATURES.items() if re.match(sign, head, re.S)), None)
+    found = next((name for name, sign in _SIGNATURES.items() if re.match(sign, head, re.S)), None)
+    # A flat picture can look like a transport stream, whose only mark is a G every so often.
+    return None if found == "mpegts" and any(kind.recognises(head) for kind in READ) else found
 
 
 def own_container(path: Path) -> Container | None:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from upscale.images.format import DamagedError
 from upscale.images.pixels import Pixels
 from upscale.system.errors import UpscaleError
-from upscale.video.clip import Clip, decoded
+from upscale.video.clip import Clip, decoded, is_broken
 from upscale.video.library import av, filtered, reading
 
 _SEEK_AHEAD = 10  # seconds; in an MPEG stream a seek may land after the key frame that is needed
+_BROKEN_TAIL = 0.5  # seconds; a recording may stop in the middle of a frame
 
 
 class Timing(NamedTuple):
@@ -29,8 +30,8 @@ class Frame(NamedTuple):
 class Decoder:
     def __init__(self, clip: Clip) -> None:
         self._clip = clip
-        # Both are final once all the frames have been taken.
-        self.deinterlaced, self.last_duration = False, 0
+        # These are final once all the frames have been taken.
+        self.deinterlaced, self.lost_tail, self.last_duration = False, False, 0
 
     def frames(self, skipped: int = 0) -> Iterator[Frame]:
         """The first `skipped` are decoded too, so that the rest are those of an unbroken run."""
@@ -47,24 +48,29 @@ class Decoder:
                     yield Frame(clip.orientation.view(pixels), timing)
 
     def _timed(self, frames: Iterable[tuple[Any, int | None]]) -> Iterator[tuple[Any, Timing]]:
-        clip, last = self._clip, None
+        clip, last, broken_at = self._clip, None, None
         origin = round(clip.origin / clip.time_base)
         usual = max(round(1 / (clip.rate * clip.time_base)), 1)
         for frame, time in frames:
-            if last and time is not None and (last.time - time) * clip.time_base > 1:
-                raise UpscaleError("its clock jumps back, as in files that were joined; remux it")
-            if time is None or (last and time <= last.time):
+            if time is None:
                 time = last.time + last.duration if last else origin
-            last = Timing(time, frame.duration or usual)
-            seconds = time * clip.time_base
+            elif last and (last.time - time) * clip.time_base > 1:
+                raise UpscaleError("its clock jumps back, as in files that were joined; remux it")
+            elif last:
+                time = max(time, last.time + 1)  # no two may have one time
+            last, seconds = Timing(time, frame.duration or usual), time * clip.time_base
             if clip.end is not None and seconds >= clip.end:
-                return
-            if clip.holds(seconds):
-                if frame.is_corrupt or frame.decode_error_flags:
-                    raise DamagedError(
-                        f"its frame at {float(seconds - clip.origin):.2f} s is broken"
-                    )
+                break
+            if not clip.holds(seconds):
+                continue
+            if broken_at is None and is_broken(frame):
+                broken_at = seconds
+            if broken_at is None:
                 yield frame, last._replace(time=time - origin)
+            elif not clip.is_recording or seconds - broken_at > _BROKEN_TAIL:
+                at = float(broken_at - clip.origin)
+                raise DamagedError(f"its frame at {at:.2f} s is broken")
+        self.lost_tail = broken_at is not None
 
     def _progressive(self, frames: Iterable[tuple[Any, Timing]]) -> Iterator[tuple[Any, Timing]]:
         """One frame for each frame. The filter starts with the first that is marked interlaced."""

@@ -13,7 +13,7 @@ from upscale.system.threads import made_ahead
 from upscale.video.clip import Clip
 from upscale.video.codecs import CODECS
 from upscale.video.decoding import Frame
-from upscale.video.library import av, writing
+from upscale.video.library import av, url, writing
 
 # A fragmented MP4 would round some times, and Matroska all of them. NUT keeps any time base.
 PIECE_MUXER = "nut"
@@ -69,3 +69,12 @@ def _video_stream(container: Any, encoding: Encoding) -> Any:
             f"the {encoding.codec} encoder does not take {width}×{height}; try another --codec"
         ) from error
     return stream
+
+
+def frames_in(piece: Path) -> int:
+    """0 if it is absent or cannot be read."""
+    try:
+        with av().open(url(piece), format=PIECE_MUXER) as container:
+            return sum(1 for packet in container.demux() if packet.size)
+    except av().FFmpegError:
+        return 0

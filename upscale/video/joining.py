@@ -1,6 +1,7 @@
 """Joins a video's pieces and the input's other streams into the result."""
 
 import heapq
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from fractions import Fraction
@@ -26,7 +27,7 @@ def join(
     kind: Container,
     strip: bool,
 ) -> None:
-    clip, fates = encoding.clip, fates_of(encoding.clip, kind)
+    clip, fates = encoding.clip, fates_of(encoding.clip, kind, strip)
     with ExitStack() as stack:
         source = stack.enter_context(reading(clip.path))
         tags = {} if strip else _true_tags(source.metadata, _FALSE_TAGS)
@@ -39,10 +40,8 @@ def join(
         others: dict[int, Copier | Converter] = {}
         for index in sorted([*fates.copied, *fates.converted]):
             stream = source.streams[index]
-            copied = index in fates.copied
-            others[index] = (
-                Copier(stream, output, clip) if copied else Converter(stream, output, clip, kind)
-            )
+            carrier = Copier if index in fates.copied else Converter
+            others[index] = carrier(stream, output, clip, kind)
             _describe_like(others[index].stream, stream, strip, _FALSE_TAGS)
         frames = _frames(pieces, video, clip, last_duration)
         for packet in heapq.merge(frames, _other_packets(source, others), key=_seconds):
@@ -80,7 +79,13 @@ def _describe_like(stream: Any, source: Any, strip: bool, false_tags: tuple[str,
 
 
 def _true_tags(tags: dict[str, str], false_tags: tuple[str, ...]) -> dict[str, str]:
-    return {name: value for name, value in tags.items() if not name.lower().startswith(false_tags)}
+    true = (name for name in tags if not name.lower().startswith(false_tags))
+    return {name: _as_utf8(tags[name]) for name in true}
+
+
+def _as_utf8(text: str) -> str:
+    """An AVI's tags are often Latin-1, whose bytes PyAV hands over as surrogates."""
+    return re.sub("[\udc80-\udcff]", lambda odd: chr(ord(odd[0]) - 0xDC00), text)
 
 
 def _chapters(source: Any, clip: Clip) -> Iterator[dict[str, Any]]:

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +16,8 @@ from upscale.images.format import DamagedError
 from upscale.system.errors import extra_module
 from upscale.video.containers import demuxer_for
 
+_LOG_LOCK = threading.Lock()  # the log's level is the whole process's
+_SKIPPING = "EBML number|ended prematurely|exceeds containing master|Invalid length"
 _OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS)
 
 
@@ -64,3 +68,18 @@ def filtered(graph: Any, frame: Any) -> list[Any]:
         while True:
             done.append(graph.pull())
     return done
+
+
+@contextmanager
+def skipped_data() -> Iterator[list[str]]:
+    """Matroska's demuxer skips what it cannot read, and tells only the log. The list fills last."""
+    logging, errors = av().logging, list[str]()
+    with _LOG_LOCK, logging.Capture() as lines:
+        level = logging.get_level()
+        logging.set_level(logging.ERROR)
+        logging.set_skip_repeated(False)  # or the next file's error would go unseen
+        try:
+            yield errors
+        finally:
+            logging.set_level(level)
+    errors += [text for _, _, text in lines if re.search(_SKIPPING, text)]

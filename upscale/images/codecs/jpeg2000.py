@@ -8,10 +8,12 @@ import numpy as np
 
 from upscale.images.colour import from_cmyk
 from upscale.images.description import Description, Frame
+from upscale.images.format import DamagedError
 from upscale.images.pillow_format import PillowFormat, page_of
 from upscale.images.pixels import from_pillow, widened
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
+_TILE, _END = b"\xff\x90\0\x0a", b"\xff\xd9"
 _DEPTH_OFFSET = 42  # of the first channel's, from the start of the codestream
 _ICC_METHOD = 2
 
@@ -31,20 +33,22 @@ class Jpeg2000(PillowFormat):
         return Description(self, (page_of(image, channels, "uint16" if bits > 8 else "uint8"),))
 
     def decode(self, file: BinaryIO, picture: Description) -> Iterator[Frame]:
-        page = picture.pages[0]
+        page, (bits, _) = picture.pages[0], _depth_and_profile(file)
+        file.seek(0)
+        data = file.read()
+        if data.rfind(_END) < data.rfind(_TILE):  # the decoders take zeros for data
+            raise DamagedError
         if page.bits == 8:
             image = self.open(file)
-            inks = page.cmyk
-            yield Frame(
-                from_cmyk(np.asarray(image), page.cmyk_profile) if inks else from_pillow(image)
-            )
+            pixels = np.asarray(image) if page.cmyk else from_pillow(image)
+            if bits < 8 and image.mode not in ("P", "PA"):  # Pillow only shifts them
+                pixels = widened(pixels >> 8 - bits, 2**bits - 1, np.uint8)
+            yield Frame(from_cmyk(pixels, page.cmyk_profile) if page.cmyk else pixels)
             return
         import imagecodecs
 
-        bits, _ = _depth_and_profile(file)
-        file.seek(0)
         try:
-            values = imagecodecs.jpeg2k_decode(file.read(), planar=False)
+            values = imagecodecs.jpeg2k_decode(data, planar=False)
         except NotImplementedError:
             raise self.unsupported("deep channels of unequal size") from None
         if values.dtype.kind == "i":

@@ -17,6 +17,7 @@ from upscale.images.colour import from_cmyk, from_lab
 from upscale.images.description import Description, Page, upright_page
 from upscale.images.exif import Exif
 from upscale.images.format import DamagedError, Format
+from upscale.images.jpeg_stream import END, START, stream_of
 from upscale.images.orientation import Orientation
 from upscale.images.pixels import Pixels, as_type, peak_of, unpremultiplied, widened
 from upscale.system.errors import UpscaleError
@@ -30,6 +31,7 @@ _SAMPLES = {
     PHOTOMETRIC.CIELAB: 3,
     PHOTOMETRIC.SEPARATED: 4,
 }
+_FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 _SENSOR_DATA = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _GEOMETRY_TAGS = (Base.Orientation, Base.XResolution, Base.YResolution, Base.ResolutionUnit)
 
@@ -61,6 +63,7 @@ def decode_tiff(file: BinaryIO, picture: Description) -> Iterator[Pixels]:
     with tifffile.TiffFile(file, name="picture") as tiff:
         for page in picture.pages:
             stored = tiff.pages[page.index].aspage()
+            _check_strips(file, stored)
             if stored.photometric == PHOTOMETRIC.YCBCR and stored.compression != COMPRESSION.JPEG:
                 yield _through_libtiff(file, page)
             else:
@@ -73,13 +76,29 @@ def _check_complete(
     """tifffile only logs a broken chain of pages, and leaves missing tiles black."""
     file.seek(tiff.pages.next_page_offset or 0)
     (next_page,) = struct.unpack(tiff.tiff.offsetformat, file.read(tiff.tiff.offsetsize))
-    ends = (
+    ends = [
         sum(piece)
         for page in pages
+        if not page.is_contiguous  # which tifffile reads by its size, whatever the counts claim
         for piece in zip(page.dataoffsets, page.databytecounts, strict=True)
-    )
-    if next_page or max(ends) > file.seek(0, 2):
+    ]
+    ends += [page.dataoffsets[0] + page.nbytes for page in pages if page.is_contiguous]
+    if next_page or max(ends, default=0) > file.seek(0, 2):
         raise DamagedError
+
+
+def _check_strips(file: BinaryIO, page: tifffile.TiffPage) -> None:
+    """The decoders of these compressions make up whatever is missing."""
+    if page.compression not in (COMPRESSION.JPEG, *_FAX):
+        return
+    tables = (page.jpegtables or b"").removesuffix(END)
+    for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True):
+        file.seek(offset)
+        strip = file.read(count)
+        if page.compression in _FAX and strip.endswith(bytes(64)):
+            raise DamagedError
+        if page.compression == COMPRESSION.JPEG and strip:
+            stream_of(tables + strip.removeprefix(START) if tables else strip).check_whole()
 
 
 def _extra_samples(page: tifffile.TiffPage) -> int:
