@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -295,6 +297,54 @@ def test_a_picture_that_fits_a_device_whole_still_has_bands_to_overlap():
     predictor = GraphPredictor(architecture.network, weights, ENGINES["torch"](weights))
     assert len(bands := list(tiled(predictor, picture, np.float32))) == 3
     assert difference(np.concatenate(bands), reference(architecture, weights, picture)).max() < 1e-5
+
+
+def test_small_tiles_that_wait_for_a_stream_go_as_one_batch(monkeypatch):
+    architecture, pictures = (
+        SCNet(2, 16, 2),
+        [noise(6, 8) * share for share in np.linspace(0.5, 1, 6, dtype="f")],
+    )
+    pictures.append(noise(5, 8))
+    weights, batches, forward = weights_of(architecture), [], TorchEngine.forward
+    engine = ENGINES["torch"](weights)
+
+    def counted(self, network, inputs, *rest):
+        batches.append(len(inputs[0]))
+        return forward(self, network, inputs, *rest)
+
+    monkeypatch.setattr(TorchEngine, "forward", counted)
+    predictor = GraphPredictor(architecture.network, weights, engine)
+    streams = [engine._streams.get() for _ in range(engine.bands_ahead)]  # as if both were busy
+    with ThreadPoolExecutor(len(pictures)) as pool:
+        results = pool.map(lambda picture: next(tiled(predictor, picture, np.float32)), pictures)
+        while len(engine._waiting) < len(pictures):
+            time.sleep(0.001)
+        for stream in streams:
+            engine._streams.put(stream)
+    assert sorted(batches) == [1, 6]
+    for result, picture in zip(results, pictures, strict=True):
+        assert difference(result, reference(architecture, weights, picture)).max() < 1e-5
+
+
+def test_users_are_told_of_a_driver_that_is_too_old(photo):
+    with_old_driver = """
+import warnings, torch
+from upscale.__main__ import main
+from upscale.engines import choice
+text = "CUDA initialization: The NVIDIA driver on your system is too old. Please update it."
+torch.cuda.is_available = lambda: bool(warnings.warn(text))
+torch.backends.mps.is_available = lambda: False
+choice._gpu_driver_present, choice._GPU_START_MACS_PER_CORE = lambda: True, 0
+main()
+"""
+    for args, status, start in (
+        ([], 0, "warning: the GPU is not"),
+        (["--device", "cuda"], 1, "error"),
+    ):
+        command = [sys.executable, "-c", with_old_driver, photo, "-q", "--overwrite", *args]
+        done = subprocess.run(command, capture_output=True, text=True)
+        (line,) = done.stderr.splitlines()
+        assert (done.returncode, line.startswith(start), "too old" in line) == (status, True, True)
 
 
 def test_a_tile_that_does_not_fit_is_split_until_it_does(monkeypatch):

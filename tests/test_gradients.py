@@ -8,6 +8,7 @@ from support import SAMPLE, random_weights, tied_weights
 
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_engine import gpu_devices
+from upscale.engines.torch_module import MOST_SUMMED_ROWS
 from upscale.networks.families.scffn import SCFFN
 from upscale.networks.families.scnet import SCNet
 from upscale.training.gradients import Gradients, torch_pass
@@ -91,3 +92,17 @@ def test_threads_and_devices_give_the_whole_batchs_gradients(device):
     )
     assert loss == pytest.approx(right_loss.item(), rel=0.01)
     assert worst_error(found, expected) < (0.02 if device.type == "cpu" else 0.1)
+
+
+def test_a_product_in_short_sums_gives_the_same_gradients(monkeypatch):
+    """As on Apple's GPUs."""
+    architecture, longest, linear = SCNet(2, 16, 1), [], torch.nn.functional.linear
+    weights = {name: torch.tensor(tensor) for name, tensor in random_weights(architecture).items()}
+    job = architecture.network, weights, SMALL, truth_for(architecture), root_squared_loss
+    expected = torch_pass(*job)[1]
+    monkeypatch.setitem(MOST_SUMMED_ROWS, "cpu", 500)
+    monkeypatch.setattr(
+        torch.nn.functional, "linear", lambda x, *rest: longest.append(len(x)) or linear(x, *rest)
+    )
+    assert worst_error(torch_pass(*job)[1], expected) < 1e-4
+    assert max(longest) == 500

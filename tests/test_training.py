@@ -259,6 +259,14 @@ def test_folders_are_drawn_from_by_their_weights():
     assert "positive numbers" in error(*job, "1,nan", status=2)
 
 
+def test_threads_spoil_a_batch_as_one_does(pictures):
+    one, many = (
+        Pairs(mix_of(pictures), 2, 20, True, threads=n).batch(16, np.random.default_rng(0))[0]
+        for n in (1, 4)
+    )
+    assert torch.equal(one, many)
+
+
 def test_spoiling_leaves_grey_grey():
     grey, random = np.dstack([SAMPLE[:64, :64, 0]] * 3), np.random.default_rng(0)
     spoiled = np.stack([photo_input(grey, 2, random) for _ in range(200)])

@@ -15,8 +15,8 @@ from typer.core import TyperGroup
 from upscale import __version__
 from upscale.cli import batch, compare, export, info, pull, push, score, train
 from upscale.cli.help import GroupedCommand, examples, write_options
-from upscale.cli.output import report_error
-from upscale.system.errors import UpscaleError, UsageError, explain
+from upscale.cli.output import report_error, report_warning
+from upscale.system.errors import UpscaleError, UpscaleWarning, UsageError, explain
 
 _OWN_OPTIONS = ("--help", "-h", "--version", "--install-completion", "--show-completion")
 
@@ -111,11 +111,18 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if issubclass(category, UpscaleWarning):  # a library may have let its own through again
+        report_warning(str(message))
+
+
 def _prepare_process() -> None:
     # NumPy's idle BLAS threads would spin on the cores that the engine needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Libraries remark on odd files at length; what matters reaches users as our own one line.
     warnings.simplefilter("ignore")
+    warnings.simplefilter("once", UpscaleWarning)
+    warnings.showwarning = _show_warning
     logging.disable()
     for stream in ("stdout", "stderr"):  # print would send a closed one's lines to the other
         setattr(sys, stream, getattr(sys, stream) or open(os.devnull, "w"))  # noqa: SIM115

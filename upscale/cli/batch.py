@@ -210,6 +210,14 @@ def batch(
     precision: options.Precision = "auto",
     tile: options.Tile = None,
     threads: options.Threads = None,
+    cluster: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            help="Give the work to this Dask scheduler's workers, which share the disk.",
+            rich_help_panel=options.ENGINE,
+        ),
+    ] = None,
     hub: options.Hub = None,
     as_json: options.Json = False,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Print only warnings and errors.")] = False,
@@ -238,6 +246,8 @@ def batch(
     from_stream = Path(_STREAM) in inputs
     to_stream = out == _STREAM or (from_stream and out is None)
     if from_stream or to_stream:
+        if cluster:
+            raise UsageError("a cluster's workers cannot reach a pipe; give files")
         _check_streams(inputs, from_stream, to_stream, as_json)
     destination = Destination() if to_stream else destination_of(out, inputs)
     found = open_model(model, scale, hub)
@@ -272,9 +282,17 @@ def batch(
         reporter = Reporter(*plan, spool, quiet, as_json, to_stream)
         with reporter.always_listing():
             results = reporter.results = made_safe(plan.results, request, overwrite, resume)
-            enlarger = enlarger_for(results, request)  # so that a dry run checks the options too
-            run = partial(run_here, list(results), request, enlarger, recorded=not to_stream)
-            reporter.follow(None if dry_run else run)
+            # Either way before a dry run ends, so that it checks the options and the workers too.
+            if cluster:
+                from upscale.jobs.cluster import connected, run_on_cluster
+
+                with connected(cluster, results, request) as client:
+                    run = partial(run_on_cluster, client, list(results), request)
+                    reporter.follow(None if dry_run else run)
+            else:
+                enlarger = enlarger_for(results, request)
+                run = partial(run_here, list(results), request, enlarger, recorded=not to_stream)
+                reporter.follow(None if dry_run else run)
         if any(result.status == "failed" for result in reporter.results):
             raise typer.Exit(1)
         if to_stream and destination.file and not dry_run:

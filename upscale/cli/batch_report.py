@@ -96,7 +96,9 @@ class Reporter:
             parts += (
                 [result.model or ""] if estimate.macs or estimate.size != estimate.new_size else []
             )
-            parts += [result.device or "", f"{result.seconds:.2f} s"] if result.seconds else []
+            if result.seconds:
+                engine = "" if result.engine in (None, "fused") else f" ({result.engine})"
+                parts += [f"{result.device}{engine}", f"{result.seconds:.2f} s"]
             parts += [f"({note})" for note in result.notes]
         line = "  ".join([f"{source} → {output}", *parts])
         if sys.stdout.isatty() and len(line) > shutil.get_terminal_size().columns:

@@ -51,7 +51,8 @@ Engine = Annotated[
     Option(
         "--engine",
         metavar="NAME",
-        help="auto, fused (the CPU's own) or torch, for the networks that upscale describes.",
+        help="auto, fused (on a CPU), triton (on CUDA) or torch, for the "
+        "networks that upscale describes.",
         rich_help_panel=ENGINE,
     ),
 ]

@@ -50,6 +50,7 @@ class TileTooLargeError(MemoryError):
 
 
 class Engine(Protocol):
+    name: str
     bands_ahead: int  # how many it may work on, side by side, while the caller encodes one
 
     def tile_shape(self, network: Network) -> tuple[int, int]:

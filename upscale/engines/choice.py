@@ -1,19 +1,21 @@
 """Where the work runs, on which engine, and at what precision."""
 
 import ctypes
+import os
 import platform
 import re
 import sys
 from dataclasses import dataclass, replace
 from functools import cache
+from importlib.util import find_spec
 
 from upscale.engines.base import Engine
 from upscale.networks.operations import Weights
-from upscale.system.errors import UsageError, suggestion
+from upscale.system.errors import UsageError, suggestion, warn
 from upscale.system.resources import thread_count
 
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
-ENGINES = ("auto", "fused", "torch")
+ENGINES = ("auto", "fused", "triton", "torch")
 # About what one core computes while torch imports and a GPU starts.
 _GPU_START_MACS_PER_CORE = 5e11
 
@@ -43,6 +45,8 @@ class Compute:
             raise UsageError("fp16 runs on GPUs only; on the CPU use fp32 or bf16")
         if device != "cpu" and self.engine == "fused":
             raise UsageError(f"the fused engine runs on the CPU, not on {device}")
+        if self.engine == "triton" and not _triton_runs(device, self.precision):
+            raise UsageError("the triton engine needs Triton, a CUDA device, and fp16 or fp32")
         return replace(self, device=device, threads=thread_count(self.threads))
 
     def suited_to(self, macs: float) -> "Compute":
@@ -62,10 +66,13 @@ def resolve_device(device: str) -> str:
         raise UsageError(f"no device is named '{device}'; use auto, cpu, cuda, cuda:N or mps")
     if device == "cpu" or (device == "auto" and not _gpu_driver_present()):
         return "cpu"
-    from upscale.engines.torch_engine import can_compute, gpu_devices, require_device
+    from upscale.engines.torch_engine import can_compute, gpu_devices, require_device, why_no_gpu
 
     if device == "auto":
-        return next(filter(can_compute, gpu_devices()), "cpu")
+        found = next(filter(can_compute, gpu_devices()), None)
+        if not found:
+            warn(f"the GPU is not used: {why_no_gpu()}")
+        return found or "cpu"
     require_device(device)
     return device
 
@@ -73,7 +80,7 @@ def resolve_device(device: str) -> str:
 def make_engine(weights: Weights, compute: Compute) -> Engine:
     """`compute` has been resolved."""
     precision, threads = compute.precision, compute.threads or 1
-    if compute.device == "cpu" and compute.engine != "torch":
+    if compute.device == "cpu" and compute.engine in ("auto", "fused"):
         from upscale.engines.cpu import numbers
         from upscale.engines.cpu.engine import CpuEngine
         from upscale.engines.cpu.target import host_target
@@ -85,7 +92,19 @@ def make_engine(weights: Weights, compute: Compute) -> Engine:
 
     if precision == "auto":
         precision = "fp32" if compute.device == "cpu" else "fp16"
+    if compute.engine == "triton" or (
+        compute.engine == "auto" and _triton_runs(compute.device, precision)
+    ):
+        from upscale.engines.triton.engine import TritonEngine
+
+        return TritonEngine(weights, compute.device, precision)
     return TorchEngine(weights, compute.device, precision, threads)
+
+
+def _triton_runs(device: str, precision: str) -> bool:
+    """Its interpreter runs on the CPU, slowly, for tests."""
+    can_launch = device.startswith("cuda") or os.environ.get("TRITON_INTERPRET") == "1"
+    return can_launch and precision != "bf16" and find_spec("triton") is not None
 
 
 @cache

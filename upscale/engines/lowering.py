@@ -7,6 +7,7 @@ and a tap at the large size is another phase at a small offset.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upscale.engines.base import UnsupportedError
-from upscale.networks.graph import Network, in_order
+from upscale.networks.graph import Network, in_order, last_readers
 from upscale.networks.operations import Add, Conv, Enlarge, Gate, Multiply, Node, Offset, Weights
 from upscale.networks.symmetry import Indices, Orbits, tied_convolutions
 
@@ -150,6 +151,34 @@ def lower(network: Network, weights: Weights) -> list[Step]:
         for phase, step in maps[network.output].items()
     ]
     return in_order(stores, lambda step: [read.source for read in step.reads])
+
+
+def last_reader_numbers(steps: list[Step]) -> list[int]:
+    """For each step, the number of the last that reads it; its own, if none does."""
+    number = {step: index for index, step in enumerate(steps)}
+    last = last_readers(steps, lambda step: (read.source for read in step.reads))
+    return [number[last.get(step, step)] for step in steps]
+
+
+def assign_slots(sizes: list[int], last_reader: list[int]) -> tuple[list[int], int]:
+    """Where each step's result lies in one block of memory, and that block's size.
+
+    A step takes the place of its size that was freed last, since that is still in the cache.
+    """
+    slots: list[int] = []
+    total = 0
+    free: dict[int, list[int]] = defaultdict(list)  # by size
+    read_last_by: dict[int, list[int]] = defaultdict(list)
+    for index, size in enumerate(sizes):
+        if free[size]:
+            slots.append(free[size].pop())
+        else:
+            slots.append(total)
+            total += size
+        read_last_by[last_reader[index]].append(index)
+        for done in read_last_by[index]:
+            free[sizes[done]].append(slots[done])
+    return slots, total
 
 
 def _phases(scale: int) -> list[Phase]:

@@ -12,6 +12,9 @@ from upscale.networks import Network
 from upscale.networks.graph import last_readers
 from upscale.networks.operations import Add, Conv, Enlarge, Gate, Multiply, Node, Offset, Tap
 
+# Before torch 2.14, an M1 or M2 gets a weight's gradient wrong if it sums over more rows.
+MOST_SUMMED_ROWS = {"mps": 32768}
+
 
 def evaluate(
     network: Network,
@@ -64,7 +67,7 @@ def _convolve(node: Conv, x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
     weight, bias = weights[f"{node.name}.weight"], weights.get(f"{node.name}.bias")
     if node.size == 1:
         shifted = _Shift.apply(x, node.taps) if node.radius else x  # type: ignore[no-untyped-call]
-        y = functional.linear(shifted.flatten(0, 2), weight.flatten(1), bias)
+        y = _linear(shifted.flatten(0, 2), weight.flatten(1), bias)
     else:
         y = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=node.size // 2)
     # Before y becomes a view: autograd copies a view that is changed in place.
@@ -73,6 +76,13 @@ def _convolve(node: Conv, x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
     elif node.slopes:
         y = functional.prelu(y, weights[node.slopes].to(y.dtype))
     return y.view(*x.shape[:3], -1) if node.size == 1 else y.permute(0, 2, 3, 1)
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    most = MOST_SUMMED_ROWS.get(rows.device.type)
+    if most and weight.requires_grad and len(rows) > most:
+        return torch.cat([functional.linear(some, weight, bias) for some in rows.split(most)])
+    return functional.linear(rows, weight, bias)
 
 
 def _enlarge(node: Enlarge, x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from upscale.images.pixels import Size
+from upscale.jobs.record import Made
 
 Status = Literal["planned", "done", "copied", "skipped", "failed"]
 
@@ -57,6 +58,8 @@ class Result:
     model: str | None = None
     error: str | None = None
     device: str | None = None
+    engine: str | None = None
+    made: Made | None = None
     seconds: float | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -75,6 +78,7 @@ class Result:
             "output_size": job.estimate.new_size if job else None,
             "model": self.model,
             "device": self.device,
+            "engine": self.engine,
             "seconds": self.seconds and round(self.seconds, 3),
             "notes": list(self.notes),
             "warnings": list(self.warnings),

@@ -1,30 +1,26 @@
 """A picture file's job: what it will take, and doing it."""
 
-import math
 import shutil
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
 
 from upscale.engines.base import Advance, scaled
-from upscale.images.description import Description, Frame, FrameBands, Page
+from upscale.images.description import Description, FrameBands, Page
 from upscale.images.fit import PNG, TIFF, fitted, fitted_duration, fitted_pixels, natural_format
 from upscale.images.format import Format
 from upscale.images.read import NO_LIMIT, inspect, read_frames
 from upscale.jobs.footprint import spare_memory
 from upscale.jobs.job import Estimate, Job
 from upscale.jobs.request import Request
-from upscale.pipeline.enlarger import Enlarger, History
+from upscale.pipeline.enlarger import Enlarger
+from upscale.pipeline.frames import enlarged_frames
 from upscale.pipeline.sizing import chain_to
 from upscale.system.errors import UpscaleError, changed_meanwhile
 from upscale.system.files import new_file
-from upscale.system.threads import made_ahead
-
-# Frames of up to this many input pixels run side by side, a thread each.
-_SMALL_FRAME = 128 * 128
-_MOST_REUSED_PIXELS = 40_000_000  # of a result frame, which is then held whole
 
 
 class Outcome(NamedTuple):
@@ -121,25 +117,18 @@ def _enlarged_frames(
     enlarger: Enlarger,
     advance: Advance,
 ) -> Iterator[FrameBands]:
-    threads, first = enlarger.compute.threads or 1, result.pages[0]
-    side_by_side = min(threads, result.frames) > 1 and source.pages[0].pixels <= _SMALL_FRAME
-    enlarger = enlarger.on_one_thread if side_by_side else enlarger
-    held_bytes = math.prod([first.pixels, first.channels, first.bits // 8])
-    room = first.pixels <= _MOST_REUSED_PIXELS and 4 * held_bytes < job.estimate.spare_memory
-    history: History | None = {} if result.frames > 1 and room and not side_by_side else None
-
-    def enlarged(item: tuple[Page, Page, Frame]) -> FrameBands:
-        new, page, (pixels, milliseconds) = item
-        bands = enlarger.bands(
-            fitted_pixels(pixels, page, new),
-            request.goal,
-            scaled(advance, new.pixels / result.pixels),
-            job.estimate.spare_memory,
-            history,
-        )
-        shown = fitted_duration(milliseconds, source.format, result.format)
-        return FrameBands(list(bands) if side_by_side else bands, shown)
-
-    frames = read_frames(job.source, source)
-    items = zip(result.each_frame, source.each_frame, frames, strict=False)
-    return made_ahead(enlarged, items, threads) if side_by_side else map(enlarged, items)
+    stored = zip(
+        result.each_frame, source.each_frame, read_frames(job.source, source), strict=False
+    )
+    frames = (
+        (fitted_pixels(pixels, page, new), fitted_duration(time, source.format, result.format))
+        for new, page, (pixels, time) in stored
+    )
+    goal, spare = request.goal, job.estimate.spare_memory
+    if result.frames > 1:
+        report, size = scaled(advance, 1 / result.frames), source.pages[0].size
+        yield from starmap(FrameBands, enlarged_frames(enlarger, frames, size, goal, report, spare))
+        return
+    for new, (pixels, _) in zip(result.pages, frames, strict=True):
+        report = scaled(advance, new.pixels / result.pixels)
+        yield FrameBands(enlarger.bands(pixels, goal, report, spare))

@@ -57,7 +57,7 @@ def run_here(
     recorded: bool = True,
 ) -> Generator[Result]:
     """Yield each result, in order, once it is final. One bad file never stops the others."""
-    threads, stopped = enlarger.compute.threads or 1, threading.Event()
+    threads, stopped = enlarger.lanes, threading.Event()
 
     def attempt(enlarger: Enlarger, planned: Result) -> Result:
         def report(share: float) -> None:
@@ -82,7 +82,7 @@ def run_here(
         if small and len(jobs_to_do(members)) >= 4 * threads:
             with ThreadPoolExecutor(threads) as pool:
                 try:
-                    yield from pool.map(partial(attempt, enlarger.on_one_thread), members)
+                    yield from pool.map(partial(attempt, enlarger.for_one_lane), members)
                 except BaseException:
                     stopped.set()
                     raise

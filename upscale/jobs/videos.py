@@ -5,19 +5,24 @@ import hashlib
 import json
 import os
 import shutil
-from itertools import chain, islice
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, count, islice
 from pathlib import Path
 
 from upscale.engines.base import Advance, scaled
+from upscale.images.bands import joined
 from upscale.images.description import Page
 from upscale.images.pixels import Size
 from upscale.images.read import check_size
 from upscale.jobs.footprint import spare_memory_for_video
 from upscale.jobs.job import Estimate, Job
 from upscale.jobs.request import Request
-from upscale.pipeline.enlarger import Enlarger, History
+from upscale.pipeline.enlarger import Enlarger
+from upscale.pipeline.frames import enlarged_frames
 from upscale.pipeline.sizing import Goal, chain_to
-from upscale.system.arithmetic import rounded_up
+from upscale.system.arithmetic import ceil_div, rounded_up
 from upscale.system.errors import UpscaleError
 from upscale.system.files import atomic_path, remove_abandoned
 from upscale.system.threads import read_ahead
@@ -31,13 +36,34 @@ from upscale.video.streams import fates_of
 
 PIECES_VERSION = 1
 PIECE_FRAMES = 120  # each starts with a key frame, and a kill costs at most one
+RESUMED = "resumed after"
+
+
+@dataclass(frozen=True)
+class Pieces:
+    folder: Path
+    frames: int  # as the file's packets count them; a few may not decode
+    encoding: Encoding
+
+    def path(self, number: int) -> Path:
+        return self.folder / f"{number}.nut"
+
+    def is_full(self, number: int) -> bool:
+        """The last one seldom is, and is then made again."""
+        return frames_in(self.path(number)) == PIECE_FRAMES
+
+    def missing(self) -> list[int]:
+        return [number for number in range(self.frames // PIECE_FRAMES) if not self.is_full(number)]
+
+    def share_done(self) -> float:
+        return min(len(list(self.folder.glob("*.nut"))) * PIECE_FRAMES / self.frames, 1)
 
 
 def estimate(source: Path, request: Request) -> Estimate:
     clip = describe(source, request.video)
     check_size(clip.size, request.megapixels)
     kind, goal, model = _container(clip, request), _goal(clip, request.goal), request.settings.model
-    encoding, networks = _encoding(clip, request, kind, 1), chain_to(goal, model, clip.size)
+    encoding, networks = _encoding(clip, request, kind), chain_to(goal, model, clip.size)
     fates, dtype = fates_of(clip, kind, request.strip), "uint16" if clip.colours.deep else "uint8"
     page, new = Page(clip.size, 3, dtype), Page(encoding.size, 3, dtype)
     notes = [*fates.notes]
@@ -62,37 +88,64 @@ def convert(
     job: Job, request: Request, enlarger: Enlarger, source_hash: str, path: Path, advance: Advance
 ) -> list[str]:
     """Write the result to `path`, and return notes for the result line."""
-    clip = describe(job.source, request.video)
-    kind, goal, total = _container(clip, request), _goal(clip, request.goal), counted_frames(clip)
-    encoding = _encoding(clip, request, kind, enlarger.compute.threads or 1)
-    folder = _pieces_folder(job, [source_hash, request.recorded(video=True), encoding.codec])
-    pieces = _finished_pieces(folder)
-    decoder, done = Decoder(clip), len(pieces) * PIECE_FRAMES
-    notes = [f"resumed after {done:,} frames"] if done else []
-    advance(min(done / total, 1))
-    history: History = {}
-
-    def enlarged(frame: Frame) -> Frame:
-        report, spare = scaled(advance, 1 / total), job.estimate.spare_memory
-        return frame._replace(pixels=enlarger.whole(frame.pixels, goal, report, spare, history))
-
+    pieces = pieces_of(job, request, source_hash)
     try:
-        with contextlib.closing(read_ahead(decoder.frames(skipped=done))) as frames:
-            for first in frames:
-                pieces.append(folder / f"{len(pieces)}.nut")
-                with atomic_path(pieces[-1]) as piece:
-                    own = chain([first], islice(frames, PIECE_FRAMES - 1))
-                    encode_piece(piece, map(enlarged, own), encoding)
-        if not pieces:
+        first = next(number for number in count() if not pieces.is_full(number))
+        advance(min(first * PIECE_FRAMES / pieces.frames, 1))
+        decoder = make_pieces(job, request, enlarger, pieces, range(first, sys.maxsize), advance)
+        if not decoder.count:
             raise UpscaleError("it has no frame in that time")
     finally:
         with contextlib.suppress(OSError):  # unless it holds work worth resuming
-            folder.rmdir()
-            folder.parent.rmdir()
-    join(path, pieces, decoder.last_duration, encoding, kind, request.strip)
-    if decoder.lost_tail:
-        notes.append("it stops in the middle of a frame, which is left out")
-    return [*notes, "deinterlaced"] if decoder.deinterlaced else notes
+            pieces.folder.rmdir()
+            pieces.folder.parent.rmdir()
+    paths = [pieces.path(number) for number in range(ceil_div(decoder.count, PIECE_FRAMES))]
+    kind = _container(pieces.encoding.clip, request)
+    join(path, paths, decoder.last_duration, pieces.encoding, kind, request.strip)
+    notes = {
+        f"{RESUMED} {first * PIECE_FRAMES:,} frames": first,
+        "it stops in the middle of a frame, which is left out": decoder.lost_tail,
+        "deinterlaced": decoder.deinterlaced,
+    }
+    return [note for note, holds in notes.items() if holds]
+
+
+def pieces_of(job: Job, request: Request, source_hash: str) -> Pieces:
+    """Their folder is named by all that decides them, so that no others are taken for them."""
+    clip = describe(job.source, request.video)
+    frames, encoding = counted_frames(clip), _encoding(clip, request, _container(clip, request))
+    recipe = json.dumps([source_hash, request.recorded(video=True), encoding.codec], sort_keys=True)
+    key = hashlib.sha256(recipe.encode()).hexdigest()[:16]
+    folder = _pieces_root(job) / f"v{PIECES_VERSION}-{key}"
+    if job.replace and not job.resume:
+        remove_pieces(job)
+    folder.mkdir(parents=True, exist_ok=True)
+    remove_abandoned(folder)
+    return Pieces(folder, frames, encoding)
+
+
+def make_pieces(
+    job: Job,
+    request: Request,
+    enlarger: Enlarger,
+    pieces: Pieces,
+    numbers: Sequence[int],
+    advance: Advance,
+) -> Decoder:
+    """Those of `numbers`, which rise, as far as the video goes."""
+    encoding, decoder = pieces.encoding, Decoder(pieces.encoding.clip)
+    goal, report = _goal(encoding.clip, request.goal), scaled(advance, 1 / pieces.frames)
+    height, spare = goal.size_for(encoding.clip.size)[1], job.estimate.spare_memory
+    wanted = decoder.frames(lambda frame: frame // PIECE_FRAMES in numbers)
+    with contextlib.closing(read_ahead(wanted)) as small:
+        # No further than the last piece, or decoding would run on to the end of the video.
+        taken = islice(small, min(len(numbers) * PIECE_FRAMES, sys.maxsize))
+        large = enlarged_frames(enlarger, taken, encoding.clip.size, goal, report, spare)
+        frames = (Frame(joined(bands, height), timing) for bands, timing in large)
+        for number, first in zip(numbers, frames, strict=False):
+            with atomic_path(pieces.path(number)) as path:
+                encode_piece(path, chain([first], islice(frames, PIECE_FRAMES - 1)), encoding)
+    return decoder
 
 
 def remove_pieces(job: Job) -> None:
@@ -114,7 +167,7 @@ def _goal(clip: Clip, asked: Goal) -> Goal:
     return Goal(None, round(asked.width / clip.pixel_aspect), asked.height)
 
 
-def _encoding(clip: Clip, request: Request, kind: Container, threads: int) -> Encoding:
+def _encoding(clip: Clip, request: Request, kind: Container) -> Encoding:
     # Few players open H.264 of ten bits.
     usual = "hevc" if clip.colours.deep and "hevc" in kind.video else kind.video[0]
     name = request.video.codec or usual
@@ -127,28 +180,9 @@ def _encoding(clip: Clip, request: Request, kind: Container, threads: int) -> En
         raise UpscaleError(
             f"{size[0]}×{size[1]} is over {name}'s limit of {most} a side; use a smaller size"
         )
-    return Encoding(clip, name, request.quality, size, threads)
+    return Encoding(clip, name, request.quality, size)
 
 
 def _pieces_root(job: Job) -> Path:
     key = hashlib.sha256(os.fsencode(job.output.name)).hexdigest()[:16]
     return job.output.with_name(f".upscale-pieces-{key}")
-
-
-def _pieces_folder(job: Job, recipe: object) -> Path:
-    """Named by all that decides the pieces, so that no others are ever taken for them."""
-    key = hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
-    folder = _pieces_root(job) / f"v{PIECES_VERSION}-{key}"
-    if job.replace and not job.resume:
-        remove_pieces(job)
-    folder.mkdir(parents=True, exist_ok=True)
-    remove_abandoned(folder)
-    return folder
-
-
-def _finished_pieces(folder: Path) -> list[Path]:
-    """Only full ones count, so the last is made again."""
-    pieces: list[Path] = []
-    while frames_in(piece := folder / f"{len(pieces)}.nut") == PIECE_FRAMES:
-        pieces.append(piece)
-    return pieces

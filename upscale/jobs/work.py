@@ -32,7 +32,8 @@ def carry_out(
             ) from error
         ours = isinstance(error, UpscaleError | MemoryError) or getattr(error, "errno", None)
         result = planned.failed(explain(error) if ours else f"{job.output} could not be encoded")
-    return replace(result, device=enlarger.compute.device, seconds=time.perf_counter() - started)
+    seconds = time.perf_counter() - started
+    return replace(result, device=enlarger.compute.device, engine=enlarger.engine, seconds=seconds)
 
 
 def _written(
@@ -65,7 +66,7 @@ def _written(
             raise
     if is_video:
         videos.remove_pieces(job)
-    return result
+    return replace(result, made=made)
 
 
 def _check_unchanged(job: Job) -> None:

@@ -29,6 +29,7 @@ from upscale.predictors.models import Model
 
 # What the frames of one stream leave for the next: for colour and alpha, and each step of a chain.
 History = dict[tuple[str, int], Predictor]
+_GPU_LANES = 16
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,27 @@ class Enlarger:
         self.settings, self.compute = settings, settings.compute.resolved()
         self._predictors: dict[tuple[int, Compute, float | None], Predictor] = {}
 
+    @property
+    def engine(self) -> str | None:
+        """What has run its networks so far."""
+        engines = {predictor.engine for predictor in list(self._predictors.values())}
+        if lane := self.__dict__.get("_on_one_thread"):
+            engines.add(lane.engine or "")
+        return ", ".join(sorted(engines - {""})) or None
+
+    @property
+    def lanes(self) -> int:
+        """How many small pictures to work on side by side. A GPU takes them as a batch."""
+        threads = self.compute.threads or 1
+        return threads if self.compute.device == "cpu" else max(threads, _GPU_LANES)
+
+    @property
+    def for_one_lane(self) -> "Enlarger":
+        shared = self.compute.device != "cpu" or self.compute.threads == 1
+        return self if shared else self._on_one_thread
+
     @cached_property
-    def on_one_thread(self) -> "Enlarger":
-        """For small pictures that run side by side."""
+    def _on_one_thread(self) -> "Enlarger":
         return Enlarger(replace(self.settings, compute=replace(self.compute, threads=1)))
 
     def whole(
@@ -140,8 +159,9 @@ class Enlarger:
         # A mask must get no texture.
         detail = 0 if role == "alpha" and variant.has_detail else self.settings.detail
         if (key := (scale, compute, detail)) not in self._predictors:
-            predictor = variant.predictor(compute, detail)
-            self._predictors[key] = Ensemble(predictor) if self.settings.ensemble else predictor
+            made = variant.predictor(compute, detail)
+            # Of threads that race here, all go on with the first one's, which can then batch them.
+            self._predictors.setdefault(key, Ensemble(made) if self.settings.ensemble else made)
         return self._predictors[key]
 
 

@@ -21,6 +21,10 @@ class Ensemble:
         self._turns = orientation.UP_TO_TURNS if inner.turns_with_picture else orientation.ALL
         self.contract = replace(inner.contract, macs=inner.contract.macs * len(self._turns))
 
+    @property
+    def engine(self) -> str:
+        return self._inner.engine
+
     def tile_shape(self) -> tuple[int, int]:
         side = min(*self._inner.tile_shape(), _LARGEST_SIDE // self.contract.scale)
         return side, side

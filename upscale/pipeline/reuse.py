@@ -25,6 +25,10 @@ class Reusing:
     def turns_with_picture(self) -> bool:
         return self._inner.turns_with_picture
 
+    @property
+    def engine(self) -> str:
+        return self._inner.engine
+
     def tile_shape(self) -> tuple[int, int]:
         return self._inner.tile_shape()
 

@@ -31,6 +31,10 @@ class Predictor(Protocol):
     bands_ahead: int  # how many it may work on, side by side, while the caller encodes one
 
     @property
+    def engine(self) -> str:
+        """What runs it, for the result line."""
+
+    @property
     def turns_with_picture(self) -> bool:
         """Whether a turned picture gives exactly the turned result."""
 

@@ -48,10 +48,15 @@ class BlackBox:
     bands_ahead, turns_with_picture = 0, False
 
     def __init__(
-        self, needs: Needs, macs: int, run: Callable[[Planes], Planes], tile: int | None
+        self,
+        engine: str,
+        needs: Needs,
+        macs: int,
+        run: Callable[[Planes], Planes],
+        tile: int | None,
     ) -> None:
         self.contract, self._needs, self._run = needs.contract(macs), needs, run
-        self._side = tile or _TILE
+        self.engine, self._side = engine, tile or _TILE
         if needs.fixed:  # room for two margins, and for the overlap, which is one more
             self._side = min(needs.fixed) - 3 * needs.margin
 

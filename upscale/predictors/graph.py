@@ -67,6 +67,10 @@ class GraphPredictor:
         self._network, self._weights, self._engine, self._tile = network, weights, engine, tile
         self._part = cache(Network)  # an engine prepares each part once, and knows it by identity
 
+    @property
+    def engine(self) -> str:
+        return self._engine.name
+
     @cached_property
     def turns_with_picture(self) -> bool:
         return is_tied(self._network, self._weights)

@@ -23,7 +23,7 @@ def open_file(path: Path, scale: float | None) -> Variant | None:
     macs = path.stat().st_size // 4  # near enough to plan by: a weight serves each pixel once
 
     def predictor(compute: Compute, detail: float | None) -> BlackBox:
-        return BlackBox(needs, macs, _Session(path, compute), compute.tile)
+        return BlackBox("onnx", needs, macs, _Session(path, compute), compute.tile)
 
     facts = {"family": "ONNX", "scale": needs.scale, "runs on": "ONNX Runtime"}
     return Variant(needs.contract(macs), predictor, facts)

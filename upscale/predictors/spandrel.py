@@ -25,7 +25,7 @@ def open_file(path: Path, scale: float | None) -> Variant | None:
     macs = parameters  # near enough to plan by: most weights serve each input pixel once
 
     def predictor(compute: Compute, detail: float | None) -> BlackBox:
-        return BlackBox(needs, macs, _Runner(model, compute), compute.tile)
+        return BlackBox("spandrel", needs, macs, _Runner(model, compute), compute.tile)
 
     facts = {"family": model.architecture.name, "scale": model.scale, "runs on": "spandrel"}
     return Variant(needs.contract(macs), predictor, facts, parameters)

@@ -1,6 +1,7 @@
 """The errors that users are meant to read."""
 
 import importlib
+import warnings
 from collections.abc import Collection
 from difflib import get_close_matches
 from typing import Any
@@ -12,6 +13,14 @@ class UpscaleError(Exception):
 
 class UsageError(UpscaleError, ValueError):
     """An argument that can never work, whatever the files hold."""
+
+
+class UpscaleWarning(UserWarning):
+    """The result is right, but users should know why it was slow."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, UpscaleWarning, stacklevel=2)
 
 
 def suggestion(word: str, known: Collection[str]) -> str:

@@ -8,15 +8,22 @@ import os
 import platform
 import zlib
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO
 
 _PREFIX = f".upscale-{zlib.crc32(platform.node().encode()):08x}-"  # then the process, then chance
+# The process that a thread writes for, as the start of a temporary name. By default, this one.
+owner = ContextVar("owner", default="")
 
 
 def temporary_name(folder: Path) -> Path:
     """Not tempfile: its files are private, and on Windows it retries a locked folder for hours."""
-    return folder / f"{_PREFIX}{os.getpid()}-{os.urandom(6).hex()}.part"
+    return folder / f"{owner.get() or own_name()}{os.urandom(6).hex()}.part"
+
+
+def own_name() -> str:
+    return f"{_PREFIX}{os.getpid()}-"
 
 
 class _Guarded(io.BufferedRandom):
@@ -83,3 +90,8 @@ def remove_abandoned(folder: Path) -> None:
         if process.isdigit() and not psutil.pid_exists(int(process)):
             with contextlib.suppress(OSError):
                 path.unlink()
+
+
+def remove_own(folder: Path) -> None:
+    for path in folder.glob(f"{own_name()}*.part"):
+        path.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """One training run: steps on a schedule, with validation, a log and checkpoints."""
 
 import ctypes
+import itertools
 import json
 import math
 import platform
@@ -16,6 +17,7 @@ from torch import Tensor
 from upscale.networks import Architecture
 from upscale.networks.operations import Multiply
 from upscale.system.errors import UpscaleError
+from upscale.system.threads import made_ahead
 from upscale.training.gradients import Gradients
 from upscale.training.growth import carried_over, fresh_weights
 from upscale.training.objective import Objective
@@ -50,7 +52,7 @@ class Run:
         self._gradients = Gradients(self._network, recipe.tied, mix.device, threads)
         # A network that multiplies features overflows on contrast that it has never seen.
         squares = any(isinstance(node, Multiply) for node in self._network.nodes)
-        self._pairs = Pairs(mix, architecture.scale, recipe.patch, recipe.photo, harsh=squares)
+        self._pairs = Pairs(mix, architecture.scale, recipe.patch, recipe.photo, squares, threads)
         self._objective = Objective(recipe, architecture.scale, held_out, mix.device)
         self._checks, self._saved = checks, time.monotonic()
         if isinstance(start, Checkpoint):
@@ -71,6 +73,9 @@ class Run:
             self.progress = Progress()
             log_path(out).write_bytes(b"")
             state_path(out).unlink(missing_ok=True)  # or resuming would go on with an older run
+        # A GPU would stand idle while the CPU spoils its patches, so there they are made ahead.
+        steps, ahead = itertools.count(self.progress.steps), mix.device.type != "cpu"
+        self._batches = made_ahead(self._batch, steps, 1) if ahead else map(self._batch, steps)
 
     @property
     def share_done(self) -> float:
@@ -111,10 +116,13 @@ class Run:
     def _tensors(self) -> dict[str, Tensor]:
         return self._parameters.tensors | self._optimiser.state
 
+    def _batch(self, step: int) -> tuple[Tensor, Tensor, np.random.Generator]:
+        random = np.random.default_rng([self.recipe.seed, step])
+        return *self._pairs.batch(self.recipe.batch, random), random
+
     def _step(self, share: float) -> None:
         progress = self.progress
-        random = np.random.default_rng([self.recipe.seed, progress.steps])
-        small, truth = self._pairs.batch(self.recipe.batch, random)
+        small, truth, random = next(self._batches)
         loss_of = self._objective.loss(share, random)
         loss, gradients = self._gradients(self._parameters.weights(), small, truth, loss_of)
         length = torch.nn.utils.get_total_norm(gradients.values()).item()

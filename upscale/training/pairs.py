@@ -1,5 +1,7 @@
 """Batches of small inputs and their large originals."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -23,7 +25,10 @@ _RULED_SHARE = 0.02  # a reduced picture has no one-pixel lines, and those then 
 class Pairs:
     """Cuts patches at any offset and only then reduces them, so that pairs seldom repeat."""
 
-    def __init__(self, mix: Mix, scale: int, patch: int, photo: bool, harsh: bool = False) -> None:
+    def __init__(
+        self, mix: Mix, scale: int, patch: int, photo: bool, harsh: bool = False, threads: int = 1
+    ) -> None:
+        self._map = ThreadPoolExecutor(threads).map if threads > 1 else map
         self._mix, self._scale, self._photo = mix, scale, photo
         self._patterns = [(ruled_pattern, _RULED_SHARE)] if photo else []
         if harsh:
@@ -63,7 +68,9 @@ class Pairs:
         return truth
 
     def _spoiled(self, truth: Tensor, random: Generator) -> Tensor:
-        inputs = np.stack([photo_input(crop, self._scale, random) for crop in truth.cpu().numpy()])
+        # Each patch has its own generator, so that the threads' order cannot matter.
+        patches = truth.cpu().numpy(), [self._scale] * len(truth), random.spawn(len(truth))
+        inputs = np.stack(list(self._map(photo_input, *patches)))
         return torch.from_numpy(inputs[:, CONTEXT:-CONTEXT, CONTEXT:-CONTEXT]).to(truth.device)
 
     def _reduced(self, truth: Tensor) -> Tensor:

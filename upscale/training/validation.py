@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from upscale.engines.torch_engine import true_fp32
 from upscale.engines.torch_module import evaluate
 from upscale.networks import Network
 from upscale.scoring.matlab import imresize
@@ -31,6 +32,7 @@ class Validation:
             self._pairs.append((torch.tensor(small)[None] / 255, luma(truth, scale)))
 
     @torch.no_grad()
+    @true_fp32()
     def psnr(self, network: Network, weights: Mapping[str, Tensor], device: torch.device) -> float:
         scores = []
         for small, truth in self._pairs:

@@ -26,7 +26,9 @@ class Codec:
 
 CODECS = {
     "h264": Codec(
-        "libx264", {"preset": "veryfast", "x264-params": "bframes=0:stitchable=1"}, (10, 51)
+        "libx264",
+        {"preset": "veryfast", "x264-params": "bframes=0:stitchable=1:cpu-independent=1"},
+        (10, 51),
     ),
     "hevc": Codec(
         "libx265",

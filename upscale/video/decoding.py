@@ -1,7 +1,7 @@
 """A video's frames as upright, progressive RGB, each with its own time."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -31,10 +31,11 @@ class Decoder:
     def __init__(self, clip: Clip) -> None:
         self._clip = clip
         # These are final once all the frames have been taken.
-        self.deinterlaced, self.lost_tail, self.last_duration = False, False, 0
+        self.count = self.last_duration = 0
+        self.deinterlaced = self.lost_tail = False
 
-    def frames(self, skipped: int = 0) -> Iterator[Frame]:
-        """The first `skipped` are decoded too, so that the rest are those of an unbroken run."""
+    def frames(self, wanted: Callable[[int], bool]) -> Iterator[Frame]:
+        """Those whose numbers are `wanted`. All are decoded, as in an unbroken run."""
         clip = self._clip
         with reading(clip.path) as container:
             stream = container.streams[clip.stream]
@@ -42,8 +43,8 @@ class Decoder:
                 container.seek(int((clip.start - _SEEK_AHEAD) / clip.time_base), stream=stream)
             timed = self._timed(_with_times(container, stream))
             for number, (frame, timing) in enumerate(self._progressive(timed)):
-                self.last_duration = timing.duration
-                if number >= skipped:
+                self.count, self.last_duration = number + 1, timing.duration
+                if wanted(number):
                     pixels = clip.colours.to_rgb(frame, *clip.stored_size)
                     yield Frame(clip.orientation.view(pixels), timing)
 

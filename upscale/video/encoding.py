@@ -17,6 +17,7 @@ from upscale.video.library import av, url, writing
 
 # A fragmented MP4 would round some times, and Matroska all of them. NUT keeps any time base.
 PIECE_MUXER = "nut"
+_THREADS = 4  # on every machine, since their number changes what an encoder writes
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,6 @@ class Encoding:
     codec: str
     quality: int | None
     size: Size  # even, unless the codec is lossless
-    threads: int
 
     @property
     def pixel_format(self) -> str:
@@ -59,7 +59,7 @@ def _video_stream(container: Any, encoding: Encoding) -> Any:
     context.width, context.height = encoding.size
     context.pix_fmt, context.sample_aspect_ratio = encoding.pixel_format, clip.pixel_aspect
     stream.time_base = context.time_base = clip.time_base
-    context.thread_count, context.thread_type = encoding.threads, "AUTO"
+    context.thread_count, context.thread_type = _THREADS, "AUTO"
     clip.colours.tag_codec(context)
     try:
         context.open()

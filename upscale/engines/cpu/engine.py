@@ -27,7 +27,7 @@ _MACS_BETWEEN_REPORTS = 1e10  # about a tenth of a second
 
 
 class CpuEngine:
-    bands_ahead = 0
+    name, bands_ahead = "fused", 0
 
     def __init__(
         self,

@@ -16,8 +16,19 @@ from upscale.engines.cpu.kernels import BORDER, GATHERED, RECORD, UNROLL, Produc
 from upscale.engines.cpu.numbers import FP32, NumberFormat
 from upscale.engines.cpu.target import Target
 from upscale.engines.cpu.tied_kernel import TIED_SHARE, TiedKernel
-from upscale.engines.cpu.usage import Table, assign_slots, operand_format, trace_usage
-from upscale.engines.lowering import GROUP, EdgeGain, Gain, Load, Product, Read, Step, Store, lower
+from upscale.engines.cpu.usage import Table, operand_format, trace_usage
+from upscale.engines.lowering import (
+    GROUP,
+    EdgeGain,
+    Gain,
+    Load,
+    Product,
+    Read,
+    Step,
+    Store,
+    assign_slots,
+    lower,
+)
 from upscale.networks import Network
 from upscale.networks.operations import Node, Weights
 from upscale.system.arithmetic import ceil_div, rounded_up
@@ -101,7 +112,9 @@ class Program:
         self.reach = np.array([use.reach for use in usage])
         self.margin = np.array([use.margin for use in usage])
         self.planes = np.array([use.planes for use in usage])
-        self.slots, self.slot_planes = assign_slots(usage, self.moving)
+        sizes = (self.planes * self.moving).tolist()
+        slots, self.slot_planes = assign_slots(sizes, self.last_reader.tolist())
+        self.slots = np.array(slots)
 
     def _prepare_steps(self) -> None:
         self.records = records = np.zeros(len(self.steps), RECORD_TYPE)

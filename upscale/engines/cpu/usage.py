@@ -1,14 +1,12 @@
 """How later steps use each step's rows. That decides how long they live, and where."""
 
-from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from upscale.engines.cpu.numbers import FP32, NumberFormat
-from upscale.engines.lowering import GROUP, Product, Step
-from upscale.networks.graph import last_readers
+from upscale.engines.lowering import GROUP, Product, Step, last_reader_numbers
 from upscale.system.arithmetic import rounded_up
 
 Table = NDArray[np.int64]
@@ -43,9 +41,8 @@ def operand_format(step: Step, numbers: NumberFormat) -> NumberFormat:
 
 
 def trace_usage(steps: list[Step], numbers: NumberFormat) -> dict[Step, Usage]:
-    number = {step: index for index, step in enumerate(steps)}
-    last = last_readers(steps, lambda step: (read.source for read in step.reads))
-    usage = {step: Usage(last_reader=number[last.get(step, step)]) for step in steps}
+    last = last_reader_numbers(steps)
+    usage = {step: Usage(last_reader=last[index]) for index, step in enumerate(steps)}
     for step in steps:  # a step must wait for the lowest row that it reads
         usage[step].lag = max((usage[r.source].lag + abs(r.dy) for r in step.reads), default=0)
     for step in reversed(steps):
@@ -62,24 +59,3 @@ def trace_usage(steps: list[Step], numbers: NumberFormat) -> dict[Step, Usage]:
             else:
                 use.fp32_planes = planes
     return usage
-
-
-def assign_slots(usage: list[Usage], moving: NDArray[np.bool_]) -> tuple[Table, int]:
-    """Each step's first plane in a thread's scratch, and the planes in all.
-
-    A step takes the place of its size that was freed last, since that is still in the cache.
-    """
-    slots, total = np.zeros(len(usage), np.int64), 0
-    free: dict[int, list[int]] = defaultdict(list)  # by size
-    read_last_by: dict[int, list[int]] = defaultdict(list)
-    for index, use in enumerate(usage):
-        if moving[index]:
-            if free[use.planes]:
-                slots[index] = free[use.planes].pop()
-            else:
-                slots[index] = total
-                total += use.planes
-            read_last_by[use.last_reader].append(index)
-        for done in read_last_by[index]:
-            free[usage[done].planes].append(slots[done])
-    return slots, total

@@ -1,0 +1,1 @@
+"""Our graph on a CUDA GPU, through one Triton kernel."""
