@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import time
 from pathlib import Path
 
 import distributed
+import numpy as np
 import pytest
 from support import COMMAND, PHOTO, SAMPLE, error, files_in, rows, save, upscale
 
@@ -103,6 +105,28 @@ def test_a_worker_that_dies_loses_nothing_and_leaves_no_part(cluster):
     assert run.wait() == 0
     upscale("dir", *QUICK, "-o", "here")
     assert files_in("dir_x2") == files_in("here")
+
+
+def test_a_retried_job_accepts_its_own_result_and_a_stopped_run_stops(cluster, photo):
+    cluster.add_workers(2)
+    save("large.png", np.tile(SAMPLE, (2, 2, 1)))
+    job = [COMMAND, "large.png", photo, "-m", "scnet-b", "-q", "--cluster", cluster.address]
+    run = subprocess.Popen([*job, "-o", "out/"])
+    while not (Path("out/photo.png").exists() and cluster.client.who_has()):
+        assert run.poll() is None
+        time.sleep(0.002)
+    # The worker that holds the finished result, which the client has not asked for yet.
+    (holder,) = {worker for workers in cluster.client.who_has().values() for worker in workers}
+    os.kill(cluster.client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
+    assert run.wait() == 0
+    run = subprocess.Popen([*job[:2], *job[3:], "-o", "stopped/"])
+    while not list(Path("stopped").glob(".*.part")):
+        time.sleep(0.002)
+    run.terminate()
+    assert run.wait() == 128 + signal.SIGTERM
+    while any(cluster.client.run(lambda dask_worker: dask_worker.state.executing_count).values()):
+        time.sleep(0.01)
+    assert files_in("stopped") == {}
 
 
 def test_an_unfit_cluster_is_one_line_before_any_work(cluster):

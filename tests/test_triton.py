@@ -82,13 +82,17 @@ from upscale.engines.triton.kernel import product
 from upscale.engines.triton.program import BLOCK_PIXELS
 
 for number, block in (("fp16", 64), ("fp16", 16), ("fp32", 32)):
-    sizes = {{"block_pixels": BLOCK_PIXELS, "block_channels": block}}
+    sizes = {{"chunk_count": 8, "block_pixels": BLOCK_PIXELS, "block_channels": block}}
     types = dict.fromkeys(product.arg_names, "i32") | dict.fromkeys(sizes, "constexpr")
     types |= dict(arena="*" + number, weights="*" + number, chunks="*i32")
     types |= dict(bias="*fp32", slopes="*fp32")
-    source = triton.compiler.ASTSource(product, types, sizes)
+    # As a launch finds them: torch's tensors start on 16 bytes.
+    pointers = [(i,) for i, name in enumerate(product.arg_names) if types[name][0] == "*"]
+    aligned = dict.fromkeys(pointers, [["tt.divisibility", 16]])
+    source = triton.compiler.ASTSource(product, types, sizes, aligned)
     code = triton.compile(source, GPUTarget("cuda", {card}, 32)).asm
     print(len(code["cubin"]) > 0, "sm_{card}" in code["ptx"], {instruction!r} in code["ptx"])
+    assert "ld.global.b16" not in code["ptx"] and "st.global.b16" not in code["ptx"]
 """
     compiling = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": os.path.abspath("cache")}
     printed = subprocess.check_output([sys.executable, "-c", program], env=compiling, text=True)

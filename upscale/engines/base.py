@@ -45,6 +45,10 @@ class Tile(NamedTuple):
     out: Pixels
 
 
+class DeviceError(UpscaleError):
+    """A GPU that has failed once mostly goes on failing, so this ends a run."""
+
+
 class TileTooLargeError(MemoryError):
     """The device ran out of memory. A smaller tile may fit."""
 

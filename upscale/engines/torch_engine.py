@@ -16,19 +16,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from upscale.engines.base import Advance, Tile, TileTooLargeError
+from upscale.engines.base import Advance, DeviceError, Tile, TileTooLargeError
 from upscale.engines.torch_module import evaluate
 from upscale.images.pixels import Pixels
 from upscale.networks import Network
 from upscale.networks.operations import Weights
-from upscale.system.errors import UpscaleError
+from upscale.system.errors import UpscaleError, explain
 from upscale.system.resources import usable_memory
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _MAPS_ALIVE = 4  # of the largest size, at the peak of a pass
 _MOST_VALUES = 2**30  # in one map; some CUDA kernels count them in 32 bits
 _SETTINGS_LOCK = threading.Lock()
-_APPLE_LOCK = threading.Lock()  # two threads in MPS at once can abort the process
+APPLE_LOCK = threading.Lock()  # two threads in MPS at once can abort the process
 _BATCH_PIXELS = 512 * 512
 _LARGEST_SIDE = 1024  # larger tiles gain nothing, and delay the encoder's start
 
@@ -56,7 +56,7 @@ def why_no_gpu() -> str:
 def can_compute(device: str) -> bool:
     """This build of torch may have no code for an old or a very new card."""
     try:
-        with _APPLE_LOCK:
+        with APPLE_LOCK:
             return bool(torch.ones(1, device=device).add_(1).item())
     except RuntimeError:
         return False
@@ -123,7 +123,7 @@ class TorchEngine:
             torch.set_num_threads(threads)
         self._device, self._type = torch.device(device), _TYPES[precision]
         apple = self._device.type == "mps"
-        with _APPLE_LOCK:
+        with APPLE_LOCK:
             self._weights = {
                 name: torch.tensor(array, device=device) for name, array in weights.items()
             }
@@ -132,7 +132,7 @@ class TorchEngine:
         self.bands_ahead = 1 if apple else 2
         self._streams: SimpleQueue[AbstractContextManager[object]] = SimpleQueue()
         for _ in range(self.bands_ahead):
-            self._streams.put(_APPLE_LOCK if apple else torch.Stream(self._device))
+            self._streams.put(APPLE_LOCK if apple else torch.Stream(self._device))
 
     def tile_shape(self, network: Network) -> tuple[int, int]:
         values = min(self._free_bytes() // (2 * self.bands_ahead * 4 * _MAPS_ALIVE), _MOST_VALUES)
@@ -160,6 +160,9 @@ class TorchEngine:
         own.done.wait()
         if isinstance(own.error, RuntimeError) and is_out_of_memory(own.error):
             raise TileTooLargeError from own.error
+        if isinstance(own.error, RuntimeError):
+            cause = explain(own.error)
+            raise DeviceError(f"{self._device} failed ({cause}); try --device cpu") from own.error
         if own.error:
             raise own.error
         advance(1)

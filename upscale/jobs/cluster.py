@@ -5,7 +5,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
@@ -62,11 +62,17 @@ def run_on_cluster(
         files.remove_abandoned(folder)
     coming = (_send(client, order, planned, request) for planned in results)
     under_way = deque(islice(coming, _JOBS_AHEAD))
-    while under_way:
-        yield _received(client, under_way.popleft(), advance)
-        under_way.extend(islice(coming, 1))
-    for folder in folders:
-        files.remove_own(folder)  # what dead workers left
+    try:
+        while under_way:
+            yield _received(client, under_way.popleft(), advance)
+            under_way.extend(islice(coming, 1))
+    finally:
+        for planned, future, _ in under_way:  # after a stop: those that had finished out of turn
+            if planned.job and future and future.status == "finished":
+                with suppress(Exception):
+                    _record_if_single(planned.job, future.result(timeout=1))
+        for folder in folders:
+            files.remove_own(folder)  # what dead workers left
 
 
 def _check_workers(client: Any, address: str, jobs: list[Job], request: Request) -> None:
@@ -117,7 +123,7 @@ def _send(client: Any, order: cluster_worker.Order, planned: Result, request: Re
         for start in range(0, len(missing), each):
             task = pickle.dumps((job, pieces, missing[start : start + each]))
             parts.append(client.submit(cluster_worker.make_pieces, order, task, pure=False))
-    # As if resumed: it takes up the pieces, and a result that a dying worker could not report.
+    # As if resumed, so that it takes up the pieces.
     remote = replace(planned, job=replace(job, resume=True))
     future = client.submit(cluster_worker.carry_out, order, pickle.dumps(remote), parts, pure=False)
     return _Sent(planned, future, pieces)
@@ -145,7 +151,12 @@ def _received(client: Any, sent: _Sent, advance: JobAdvance) -> Result:
             elif time.monotonic() - last_worker_seen > _EMPTY_SECONDS:
                 raise UpscaleError("the cluster has no workers left; go on with --resume") from None
     advance(job, 1 - shown)
-    if result.made and not job.in_folder:  # that record is in this user's home, on this machine
-        record.add(job.output.parent, result.made, in_folder=False)
+    _record_if_single(job, result)
     notes = tuple(note for note in result.notes if not note.startswith(videos.RESUMED))
     return replace(result, source=planned.source, job=job, notes=notes)
+
+
+def _record_if_single(job: Job, result: Result) -> None:
+    """A single file's record is in this user's home, which no worker writes to."""
+    if result.made and not job.in_folder:
+        record.add(job.output.parent, result.made, in_folder=False)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from upscale.engines.base import ignore
+from upscale.engines.base import Advance
 from upscale.jobs import videos, work
 from upscale.jobs.job import Job, Result
 from upscale.jobs.request import Request
@@ -50,7 +50,7 @@ def carry_out(order: Order, pickled: bytes, pieces_made: object) -> Result:
     request, enlarger = _prepared(order)
     assert planned.job
     planned = replace(planned, job=(job := _for_this_machine(planned.job)))
-    return work.carry_out(planned, request, enlarger, ignore, recorded=job.in_folder)
+    return work.carry_out(planned, request, enlarger, _stop_if_cancelled(), recorded=job.in_folder)
 
 
 def make_pieces(order: Order, pickled: bytes) -> None:
@@ -58,7 +58,23 @@ def make_pieces(order: Order, pickled: bytes) -> None:
     job, pieces, numbers = pickle.loads(pickled)
     request, enlarger = _prepared(order)
     with contextlib.suppress(UpscaleError, OSError, RuntimeError):
-        videos.make_pieces(_for_this_machine(job), request, enlarger, pieces, numbers, ignore)
+        videos.make_pieces(
+            _for_this_machine(job), request, enlarger, pieces, numbers, _stop_if_cancelled()
+        )
+
+
+def _stop_if_cancelled() -> Advance:
+    """Dask cannot stop a running task when its client is gone, so the task looks for itself."""
+    import distributed
+
+    worker = distributed.get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+
+    def check(share: float) -> None:
+        if task.state == "cancelled":
+            raise UpscaleError("the run was stopped")
+
+    return check
 
 
 def _prepared(order: Order) -> tuple[Request, Enlarger]:

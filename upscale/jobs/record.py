@@ -59,4 +59,6 @@ def _private_place(folder: Path) -> Path:
 
 def _append(path: Path, line: bytes) -> None:
     with path.open("ab") as file:
+        with contextlib.suppress(AttributeError, OSError):  # where there are no locks
+            os.lockf(file.fileno(), os.F_LOCK, 0)  # on NFS, appending alone is not atomic
         file.write(line)

@@ -4,7 +4,7 @@ import errno
 import time
 from dataclasses import replace
 
-from upscale.engines.base import Advance
+from upscale.engines.base import Advance, DeviceError
 from upscale.jobs import pictures, record, videos
 from upscale.jobs.job import Job, Result, Stamp
 from upscale.jobs.request import Request
@@ -25,6 +25,8 @@ def carry_out(
     try:
         advance(0)
         result = _written(planned, job, request, enlarger, advance, recorded)
+    except DeviceError:
+        raise
     except Exception as error:  # encoders raise classes of their own
         if isinstance(error, OSError) and error.errno in _DISK_FULL:
             raise UpscaleError(
@@ -55,14 +57,13 @@ def _written(
             else:
                 copied = pictures.convert(job, request, enlarger, path, advance)
                 result = replace(planned, status="copied" if copied else "done")
+            advance(0)  # which raises if the run has been stopped
             _check_unchanged(job)
             made = record.Made(job.output.name, sha256_of(path), source, request.recorded(is_video))
             if recorded:
                 record.add(job.output.parent, made, job.in_folder)
     except FileExistsError:
-        # Another run of the same job may have come first.
-        others = record.read(job.output.parent).get(job.output.name, []) if job.resume else []
-        if not others or made._replace(result=sha256_of(job.output)) not in others:
+        if sha256_of(job.output) != made.result:  # unless another run of this job came first
             raise
     if is_video:
         videos.remove_pieces(job)

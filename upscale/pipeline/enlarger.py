@@ -1,6 +1,8 @@
 """Any array of pixels, to any size, with one model."""
 
 import math
+import os
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -59,6 +61,7 @@ class Enlarger:
         settings.model.check_detail(settings.detail)
         self.settings, self.compute = settings, settings.compute.resolved()
         self._predictors: dict[tuple[int, Compute, float | None], Predictor] = {}
+        self._locks: dict[int, threading.Lock] = {}  # by process, as a fork may find one held
 
     @property
     def engine(self) -> str | None:
@@ -159,9 +162,10 @@ class Enlarger:
         # A mask must get no texture.
         detail = 0 if role == "alpha" and variant.has_detail else self.settings.detail
         if (key := (scale, compute, detail)) not in self._predictors:
-            made = variant.predictor(compute, detail)
-            # Of threads that race here, all go on with the first one's, which can then batch them.
-            self._predictors.setdefault(key, Ensemble(made) if self.settings.ensemble else made)
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                if key not in self._predictors:
+                    made = variant.predictor(compute, detail)
+                    self._predictors[key] = Ensemble(made) if self.settings.ensemble else made
         return self._predictors[key]
 
 

@@ -57,14 +57,18 @@ class _Runner:
     def __init__(self, model: Any, compute: Compute) -> None:
         import torch
 
+        from upscale.engines.torch_engine import APPLE_LOCK
+
         types = {"fp32": torch.float32}
         types |= {"fp16": torch.float16} if model.supports_half else {}
         types |= {"bf16": torch.bfloat16} if model.supports_bfloat16 else {}
         precision = "fp32" if compute.precision == "auto" else compute.precision
         if precision not in types:
             raise UsageError(f"{model.architecture.name} cannot run in {precision}; use fp32")
-        self._model = copy.deepcopy(model).to(compute.device, types[precision]).eval()
-        self._threads, self._lock = compute.threads or 1, threading.Lock()
+        self._threads = compute.threads or 1
+        self._lock = APPLE_LOCK if compute.device == "mps" else threading.Lock()
+        with self._lock:
+            self._model = copy.deepcopy(model).to(compute.device, types[precision]).eval()
 
     def __call__(self, planes: Planes) -> Planes:
         import torch

@@ -1,13 +1,13 @@
 """One training run: steps on a schedule, with validation, a log and checkpoints."""
 
 import ctypes
-import itertools
 import json
 import math
 import platform
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +17,6 @@ from torch import Tensor
 from upscale.networks import Architecture
 from upscale.networks.operations import Multiply
 from upscale.system.errors import UpscaleError
-from upscale.system.threads import made_ahead
 from upscale.training.gradients import Gradients
 from upscale.training.growth import carried_over, fresh_weights
 from upscale.training.objective import Objective
@@ -48,7 +47,7 @@ class Run:
         checks: int = 10,
     ) -> None:
         self.architecture, self.recipe, self.out = architecture, recipe, out
-        self._network = architecture.network
+        self._network, self._mix = architecture.network, mix
         self._gradients = Gradients(self._network, recipe.tied, mix.device, threads)
         # A network that multiplies features overflows on contrast that it has never seen.
         squares = any(isinstance(node, Multiply) for node in self._network.nodes)
@@ -63,7 +62,7 @@ class Run:
         self._optimiser = Optimiser(self._network, self._parameters.tensors)
         # A rehearsal compiles the kernels, which must not use up the run's time.
         random = np.random.default_rng(0)
-        batch = self._pairs.batch(recipe.batch, random)
+        batch = mix.soon(partial(self._pairs.batch, recipe.batch, random))()
         self._gradients(self._parameters.weights(), *batch, self._objective.loss(0, random))
         if isinstance(start, State):
             self.progress = start.progress
@@ -73,9 +72,7 @@ class Run:
             self.progress = Progress()
             log_path(out).write_bytes(b"")
             state_path(out).unlink(missing_ok=True)  # or resuming would go on with an older run
-        # A GPU would stand idle while the CPU spoils its patches, so there they are made ahead.
-        steps, ahead = itertools.count(self.progress.steps), mix.device.type != "cpu"
-        self._batches = made_ahead(self._batch, steps, 1) if ahead else map(self._batch, steps)
+        self._coming = self._ordered(self.progress.steps)
 
     @property
     def share_done(self) -> float:
@@ -116,13 +113,15 @@ class Run:
     def _tensors(self) -> dict[str, Tensor]:
         return self._parameters.tensors | self._optimiser.state
 
-    def _batch(self, step: int) -> tuple[Tensor, Tensor, np.random.Generator]:
+    def _ordered(self, step: int) -> Callable[[], tuple[Tensor, Tensor, np.random.Generator]]:
+        """A step's batch, and the generator that goes on to its loss."""
         random = np.random.default_rng([self.recipe.seed, step])
-        return *self._pairs.batch(self.recipe.batch, random), random
+        return self._mix.soon(lambda: (*self._pairs.batch(self.recipe.batch, random), random))
 
     def _step(self, share: float) -> None:
         progress = self.progress
-        small, truth, random = next(self._batches)
+        small, truth, random = self._coming()
+        self._coming = self._ordered(progress.steps + 1)
         loss_of = self._objective.loss(share, random)
         loss, gradients = self._gradients(self._parameters.weights(), small, truth, loss_of)
         length = torch.nn.utils.get_total_norm(gradients.values()).item()

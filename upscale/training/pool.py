@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +13,7 @@ from torch import Tensor
 
 from upscale.training.pictures import TILE, Pictures
 
+Batch = TypeVar("Batch")
 MOST_TILES = 6144  # 679 MB
 _TILES_PER_PICTURE = 24
 _PIXELS_READ_PER_BATCH = 150_000  # a few per cent of a step's time on a CPU
@@ -87,3 +90,9 @@ class Mix:
             TilePool(pictures, device, steps_done, math.ceil(share * MOST_TILES))
             for pictures, share in zip(folders, self.shares, strict=True)
         ]
+        # On Apple's GPUs, a second thread can abort the process.
+        self._maker = ThreadPoolExecutor(1) if device.type == "cuda" else None
+
+    def soon(self, make: Callable[[], Batch]) -> Callable[[], Batch]:
+        """A GPU would idle while patches are spoiled, so there one thread makes batches ahead."""
+        return self._maker.submit(make).result if self._maker else make

@@ -1,19 +1,18 @@
 """The one kernel: `leaky_relu((bias + sum over taps of matrix @ read) * times) + plus`.
 
-All maps lie in one *arena*. A map of C channels whose slot is s starts at element s × pixels, and
-is laid out as pixels × C. So the tables that describe a network hold for tiles of any size.
+All maps lie in one *arena*. A map whose slot is s starts at s × pixels, and is laid out as pixels ×
+channels, so the tables that describe a network hold for tiles of any size. Slots and channels are
+counted in groups of eight, from which the compiler knows that it may move 16 bytes at a time.
 """
 
 import triton
 import triton.language as tl
 
-CHUNK = 16  # the inputs in one product, which is the fewest that tensor cores take
-# A chunk's row in a step's table.
-FIELDS = ("slot", "channels", "first", "count", "dy", "dx")
+GROUP = tl.constexpr(8)
+CHUNK = tl.constexpr(16)  # the inputs in one product, which is the fewest that tensor cores take
 
-
-# Triton would compile anew whenever one of these is 1 or a multiple of 16, and make it a constant.
-_VARYING = ["chunk_count", "pixels", "height", "width", "times_channels"]
+# Triton would compile anew whenever one of these is 1 or a multiple of 16.
+_VARYING = ["pixels", "height", "width", "groups"]
 _VARYING += ["out_slot", "times_slot", "plus_slot"]
 
 
@@ -21,27 +20,27 @@ _VARYING += ["out_slot", "times_slot", "plus_slot"]
 def product(  # type: ignore[no-untyped-def]
     arena,
     chunks,
-    chunk_count,
     weights,
     bias,
     slopes,
     pixels,
     height,
     width,
-    channels,
+    groups,
     out_slot,
     times_slot,
-    times_channels,
     plus_slot,
+    chunk_count: tl.constexpr,
     block_pixels: tl.constexpr,
     block_channels: tl.constexpr,
 ):
     """A slot below 0 is an operand that the step does not have."""
-    pixels = pixels.to(tl.int64)  # an arena can pass 2³¹ elements
-    pixel = tl.program_id(0).to(tl.int64) * block_pixels + tl.arange(0, block_pixels)
+    slot_size = pixels.to(tl.int64) * GROUP  # an arena can pass 2³¹ numbers, though no map does
+    channels = groups * GROUP
+    pixel = tl.program_id(0) * block_pixels + tl.arange(0, block_pixels)
     channel = tl.program_id(1) * block_channels + tl.arange(0, block_channels)
     is_pixel, is_channel = pixel < pixels, channel < channels
-    y, x, lane = pixel // width % height, pixel % width, tl.arange(0, 16)
+    y, x, lane = pixel // width % height, pixel % width, tl.arange(0, CHUNK)
 
     total = tl.zeros((block_pixels, block_channels), tl.float32)
     for chunk in range(chunk_count):
@@ -50,22 +49,20 @@ def product(  # type: ignore[no-untyped-def]
         count, dy, dx = tl.load(row + 3), tl.load(row + 4), tl.load(row + 5)
         # The shift is only an offset. What it would read outside the picture is zero.
         inside = is_pixel & (y + dy >= 0) & (y + dy < height) & (x + dx >= 0) & (x + dx < width)
-        source = arena + slot * pixels + (pixel + dy * width + dx) * stride + first
-        inputs = tl.load(
-            source[:, None] + lane[None, :], inside[:, None] & (lane < count)[None, :], 0.0
-        )
-        matrix = weights + (chunk * 16 + lane)[:, None] * channels + channel[None, :]
+        start = ((pixel + dy * width + dx) * stride + first) * GROUP
+        source = arena + slot * slot_size + (start[:, None] + lane[None, :])
+        inputs = tl.load(source, inside[:, None] & (lane < count * GROUP)[None, :], 0.0)
+        matrix = weights + (lane + chunk * CHUNK)[:, None] * channels + channel[None, :]
         factors = tl.load(matrix, is_channel[None, :], 0.0)
         total = tl.dot(inputs, factors, total, input_precision="ieee")
 
     total += tl.load(bias + channel, is_channel, 0.0)[None, :]
     wanted = is_pixel[:, None] & is_channel[None, :]
     place = pixel[:, None] * channels + channel[None, :]
-    if times_slot >= 0:  # a map of one channel serves them all
-        at = pixel[:, None] * times_channels + (channel % times_channels)[None, :]
-        total *= tl.load(arena + times_slot * pixels + at, wanted, 0.0).to(tl.float32)
+    if times_slot >= 0:
+        total *= tl.load(arena + times_slot * slot_size + place, wanted, 0.0).to(tl.float32)
     slope = tl.load(slopes + channel, is_channel, 1.0)[None, :]
     total = tl.where(total > 0, total, total * slope)
     if plus_slot >= 0:
-        total += tl.load(arena + plus_slot * pixels + place, wanted, 0.0).to(tl.float32)
-    tl.store(arena + out_slot * pixels + place, total.to(arena.dtype.element_ty), wanted)
+        total += tl.load(arena + plus_slot * slot_size + place, wanted, 0.0).to(tl.float32)
+    tl.store(arena + out_slot * slot_size + place, total.to(arena.dtype.element_ty), wanted)
