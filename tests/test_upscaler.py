@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
-from support import GOLDEN, PHOTO, SAMPLE, difference, reduced
+from support import GOLDEN, PHOTO, SAMPLE, difference, reduced, reference
 
 from upscale import UpscaleError, Upscaler
 from upscale.images import resample
@@ -72,7 +72,10 @@ def test_what_is_no_picture_is_refused(picture):
 
 def test_grey_is_the_mean_of_the_colour_result():
     grey = FLOATS[..., 0] / 2 + 0.25
-    assert difference(X2(grey), X2(np.dstack([grey] * 3)).mean(2)).max() < 1e-6
+    as_rgb, checkpoint = np.dstack([grey] * 3), X2.model.stored("run")[2].load()
+    in_colour = reference(checkpoint.architecture, checkpoint.weights, as_rgb)
+    assert difference(X2(grey), in_colour.mean(2)).max() < 1e-5
+    assert np.array_equal(X2(as_rgb), np.dstack([X2(grey)] * 3))
 
 
 def test_sixteen_bits_keep_their_precision():

@@ -26,6 +26,12 @@ def has_alpha(channels: int) -> bool:
     return channels in (2, 4)
 
 
+def is_grey(rgb: Pixels) -> bool:
+    """A sample first, since that settles it for nearly every picture."""
+    parts = rgb[::16, ::16], rgb
+    return all(np.array_equal(part[..., 0], part[..., c]) for part in parts for c in (1, 2))
+
+
 def check_float_range(pixels: Pixels, slack: float) -> None:
     low, high = pixels.min(), pixels.max()
     if not -slack <= low <= high <= 1 + slack:

@@ -14,7 +14,7 @@ from upscale.engines.base import Advance, ignore, scaled
 from upscale.engines.choice import Compute
 from upscale.images.bands import cropped, in_step, joined
 from upscale.images.box import Box
-from upscale.images.pixels import Pixels, Size, has_alpha, size_of
+from upscale.images.pixels import Pixels, Size, has_alpha, is_grey, size_of
 from upscale.images.resample import SUPPORT, resampled
 from upscale.pipeline.alpha import (
     with_alpha,
@@ -115,22 +115,29 @@ class Enlarger:
             return iter([pixels.copy()])
         call = _Call(goal.size_for(size_of(pixels)), spare_memory, history)
         if not has_alpha(pixels.shape[2]):
-            return self._opaque_bands(pixels, "colour", call, advance)
+            return self._colour_bands(pixels, call, advance)
         colour, alpha = pixels[..., :-1], pixels[..., -1:]
         if self.settings.model.variants:
             colour = without_rounding_noise(colour, alpha)
         colour = without_hidden_colour(colour, alpha)
         if alpha.min() == alpha.max():
-            bands = self._opaque_bands(colour, "colour", call, advance)
+            bands = self._colour_bands(colour, call, advance)
             return (with_alpha(band, alpha[0, 0]) for band in bands)
         if call.size == size_of(pixels):  # files store alpha without loss, so it needs no cleaning
-            colours, alphas = self._opaque_bands(colour, "colour", call, advance), iter([alpha])
+            colours, alphas = self._colour_bands(colour, call, advance), iter([alpha])
         else:
             call, half = replace(call, spare_memory=spare_memory // 2), scaled(advance, 0.5)
-            colours = self._opaque_bands(colour, "colour", call, half)
+            colours = self._colour_bands(colour, call, half)
             alphas = self._opaque_bands(alpha, "alpha", call, half)
             alphas = without_ringing(alphas, alpha, call.size, self.settings.wrap)
         return (with_alpha(*pair) for pair in in_step(colours, alphas))
+
+    def _colour_bands(self, pixels: Pixels, call: _Call, advance: Advance) -> Iterator[Pixels]:
+        """A grey picture that is stored as RGB goes as grey, so that no network can tint it."""
+        if pixels.shape[2] == 3 and is_grey(pixels):
+            bands = self._opaque_bands(pixels[..., :1], "grey", call, advance)
+            return (np.dstack([band] * 3) for band in bands)
+        return self._opaque_bands(pixels, "colour", call, advance)
 
     def _opaque_bands(
         self, pixels: Pixels, role: str, call: _Call, advance: Advance

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,8 @@ class Needs:
         return min(_MARGIN, min(self.fixed) // 8) if self.fixed else _MARGIN
 
     def contract(self, macs: int) -> Contract:
-        return Contract(self.scale, self.margin, False, macs, _working_bytes, self.multiple)
+        memory = partial(_working_bytes, self.scale)
+        return Contract(self.scale, self.margin, False, macs, memory, self.multiple)
 
     def padded(self, height: int, width: int) -> tuple[int, int]:
         if self.fixed:
@@ -108,6 +110,8 @@ def _as_result(floats: Pixels, out: Pixels) -> Pixels:
     return floats if out.dtype.kind == "f" else quantised(floats * peak_of(out.dtype), out.dtype)
 
 
-def _working_bytes(size: Size) -> int:
+def _working_bytes(scale: int, size: Size) -> int:
+    """For one tile's maps, and the rows of tiles that are held as floats to be faded."""
     width, height = (min(side, _TILE + 3 * _MARGIN) for side in size)
-    return width * height * _BYTES_FOR_EACH_PIXEL
+    row_of_tiles = size[0] * height * scale**2 * 3 * 4
+    return width * height * _BYTES_FOR_EACH_PIXEL + 4 * row_of_tiles

@@ -2,12 +2,10 @@
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
+from upscale.images.pixels import Pixels, is_grey
 from upscale.images.recompress import recompressed
-
-Pixels = NDArray[np.uint8]
 
 # How often each kernel makes the input. A renderer covers each pixel by area, as the box does.
 _KERNELS = ("BICUBIC", "LANCZOS", "BOX", "HAMMING", "BILINEAR", "NEAREST")
@@ -19,7 +17,7 @@ _MACROBLOCK = 16
 
 def photo_input(truth: Pixels, scale: int, random: Generator) -> Pixels:
     """`truth`, reduced by `scale` and most often spoiled. A grey picture stays grey."""
-    drawn, grey = is_drawn(truth), bool((truth[..., :2] == truth[..., 1:]).all())
+    drawn, grey = is_drawn(truth), is_grey(truth)
     kernel = Image.Resampling[random.choice(_KERNELS, p=_FOR_DRAWINGS if drawn else _FOR_PHOTOS)]
     large = Image.fromarray(truth)
     size = large.width // scale, large.height // scale

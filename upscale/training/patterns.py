@@ -2,9 +2,8 @@
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
-Pixels = NDArray[np.uint8]
+from upscale.images.pixels import Pixels
 
 
 def flat_colour(random: Generator) -> Pixels:
