@@ -24,8 +24,9 @@ FRAMES = 30
 def clip(name, frames, quality=20):
     with av.open(name, "w") as container:
         stream = container.add_stream("libx264", 30, {"crf": str(quality)})
-        for pixels in frames:
-            stream.height, stream.width = pixels.shape[:2]
+        for number, pixels in enumerate(frames):
+            if number == 0:
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode(None))
     return name

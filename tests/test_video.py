@@ -15,6 +15,7 @@ import pytest
 from support import COMMAND, SAMPLE, difference, error, files_in, rows, save, upscale
 
 from upscale import Upscaler
+from upscale.video.steadying import steadied
 
 pytestmark = pytest.mark.skipif(not shutil.which("ffprobe"), reason="needs ffmpeg and ffprobe")
 EXACT = ("-m", "nearest", "-s", 2)
@@ -224,9 +225,29 @@ def test_a_lower_quality_is_a_smaller_file():
     assert os.path.getsize("low.mp4") < os.path.getsize("high.mp4") / 2
 
 
+@pytest.mark.parametrize("noise", [2, 6])
+def test_the_default_flickers_less_than_bicubic_on_a_still_noisy_scene(noise):
+    grain = np.random.default_rng(0).normal(0, noise, (10, 64, 64, 3))
+    for number, frame in enumerate(SAMPLE[32:96, 80:144] + grain):
+        save(f"{number}.png", frame.round().clip(0, 255).astype(np.uint8))
+    ffmpeg(f"-i %d.png {H264} -crf 0 a.mp4")
+    upscale("a.mp4", "-s", 2, "-o", "ours.mp4")
+    upscale("a.mp4", "-s", 2, "-o", "plain.mp4", "-m", "bicubic")
+    ours, plain = shown("ours.mp4"), shown("plain.mp4")
+    assert difference(ours[1:], ours[:-1]).mean() < difference(plain[1:], plain[:-1]).mean()
+
+
+@pytest.mark.parametrize(("kind", "level"), [(np.uint8, 1), (np.uint16, 257)])
+def test_steadying_leaves_motion_and_moves_no_pixel_far(kind, level):
+    pixels, before = (np.mgrid[:256, :256] * level).astype(kind)
+    moved = difference(steadied(pixels, before), pixels)
+    assert moved.max() == 3 * level
+    assert not moved[difference(pixels, before) >= 20 * level].any()
+
+
 def test_a_killed_run_resumes_to_the_same_video():
     ffmpeg(f"-f lavfi -i testsrc2=size=48x32:rate=100:duration=5 {TONE} {H264} a.mp4")
-    job = ["a.mp4", "-m", "scnet-t", "-s", "2", "--threads", "1"]
+    job = ["a.mp4", "-s", "2", "--threads", "1"]
     process = subprocess.Popen([COMMAND, *job, "-q", "-o", "out/b.mp4"])
     while not list(Path("out").glob(".*/*/0.nut")):
         assert process.poll() is None

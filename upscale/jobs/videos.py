@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, count, islice
 from pathlib import Path
@@ -32,6 +32,7 @@ from upscale.video.containers import MKV, MP4, Container, own_container
 from upscale.video.decoding import Decoder, Frame
 from upscale.video.encoding import Encoding, encode_piece, frames_in
 from upscale.video.joining import join
+from upscale.video.steadying import steadied
 from upscale.video.streams import fates_of
 
 PIECES_VERSION = 1
@@ -139,7 +140,10 @@ def make_pieces(
     wanted = decoder.frames(lambda frame: frame // PIECE_FRAMES in numbers)
     with contextlib.closing(read_ahead(wanted)) as small:
         # No further than the last piece, or decoding would run on to the end of the video.
-        taken = islice(small, min(len(numbers) * PIECE_FRAMES, sys.maxsize))
+        taken: Iterable[Frame] = islice(small, min(len(numbers) * PIECE_FRAMES, sys.maxsize))
+        model = request.settings.model
+        if model.has_detail and not goal.passes(encoding.clip.size, model):
+            taken = _steadied_by_piece(taken)
         large = enlarged_frames(enlarger, taken, encoding.clip.size, goal, report, spare)
         frames = (Frame(joined(bands, height), timing) for bands, timing in large)
         for number, first in zip(numbers, frames, strict=False):
@@ -150,6 +154,15 @@ def make_pieces(
 
 def remove_pieces(job: Job) -> None:
     shutil.rmtree(_pieces_root(job), ignore_errors=True)
+
+
+def _steadied_by_piece(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Each piece starts afresh, so it is the same whoever makes it, and in whichever run."""
+    for number, (pixels, timing) in enumerate(frames):
+        if number % PIECE_FRAMES == 0:
+            steady = pixels
+        steady = steadied(pixels, steady)
+        yield Frame(steady, timing)
 
 
 def _container(clip: Clip, request: Request) -> Container:

@@ -46,6 +46,10 @@ class Model:
         entries = [variant.stored.entry for variant in self.variants.values() if variant.stored]
         return [file.sha256 for entry in entries if entry for file in entry.files]
 
+    @property
+    def has_detail(self) -> bool:
+        return any(variant.has_detail for variant in self.variants.values())
+
     def stored(self, purpose: str) -> dict[int, Stored]:
         """Its weights by scale, for what only a network of our own graph can do."""
         found = {scale: one.stored for scale, one in self.variants.items() if one.stored}
@@ -61,7 +65,7 @@ class Model:
             return
         if not 0 <= detail <= 1:
             raise UsageError(f"the detail must be from 0 to 1, not {detail:g}")
-        if not any(variant.has_detail for variant in self.variants.values()):
+        if not self.has_detail:
             raise UsageError(
                 f"{self.name} has no sharp checkpoint to blend in, so no detail setting; "
                 f"leave that out, or use {own_manifest().default}"
