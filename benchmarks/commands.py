@@ -87,6 +87,7 @@ def start_up():
     empty_cache = os.environ | {"XDG_CACHE_HOME": os.path.abspath("cache"), "HOME": os.getcwd()}
     yield "128×128, the first run, which compiles", f"{job(source, turns=1, env=empty_cache):.2f} s"
     yield "128×128", f"{job(source):.2f} s"
+    yield "128×128, scnet-real", f"{job(source, model='scnet-real'):.2f} s"
 
 
 def threads():
@@ -240,7 +241,7 @@ def busy_machine():
 def large_pictures():
     """The engine alone, on sizes at which the other runtimes run out of memory."""
     pixels = picture(1920, 1080)
-    for model in PRESETS:
+    for model in ("scnet-real", *PRESETS):
         upscaler = Upscaler(model, device="cpu")
         seconds = best(lambda upscaler=upscaler: upscaler(pixels), 1)
         yield f"`Upscaler` on 1920×1080, {model}", f"{seconds:.1f} s"
@@ -253,7 +254,7 @@ def memory():
         ("scnet-t", "png"),
         ("scnet-t", "tiff"),
         ("scnet-t", "jpeg"),
-        *((m, "png") for m in list(PRESETS)[1:]),
+        *((m, "png") for m in ("scnet-real", *PRESETS) if m != "scnet-t"),
     ]:
         args = [COMMAND, large, "-m", model, "--device", "cpu", "--format", kind, "--quiet"]
         started = time.perf_counter()

@@ -25,7 +25,7 @@ def test_the_main_job(photo):
 
 def test_quiet_prints_nothing(photo):
     done = upscale("--quiet", photo)
-    assert (done.stdout, done.stderr, Path("photo_x4_scnet-t.png").exists()) == ("", "", True)
+    assert (done.stdout, done.stderr, Path("photo_x4_scnet-real.png").exists()) == ("", "", True)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,10 @@ def test_a_terminal_gets_a_progress_bar():
     save("[red]a.png", SAMPLE)
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
-        [COMMAND, "[red]a.png"], stdout=theirs, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+        [COMMAND, "[red]a.png", "-m", "scnet-t"],
+        stdout=theirs,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
     )
     shown = b""
     while b"scnet-t  " not in shown:
@@ -99,7 +102,7 @@ def test_a_terminal_gets_a_progress_bar():
 
 def test_info_lists_every_model_and_details_one():
     listed = {(row["model"], row["scale"]): row for row in rows("info")}
-    assert len(listed) == 16
+    assert len(listed) == 19
     row = listed["scnet-t", 4]
     assert (row["params"], round(row["macs"] / 1e9, 1), row["flops"] / row["macs"]) == (
         179_331,

@@ -48,7 +48,6 @@ from upscale.predictors.models import open_model
 from upscale.system.resources import usable_cores
 from upscale.weights.checkpoint import read_checkpoint
 from upscale.weights.manifest import own_manifest
-from upscale.weights.models import locate
 
 ENGINES = {
     "cpu": lambda weights: CpuEngine(weights, threads=2),
@@ -112,7 +111,10 @@ def test_engines_agree_at_any_size(architecture, make):
 
 def test_the_bundled_weights_take_the_tied_kernel():
     for entry in own_manifest().checkpoints:
-        network, weights = entry.architecture.network, read_checkpoint(locate(entry)).weights
+        network, weights = (
+            entry.architecture.network,
+            open_model(entry.model).stored("run")[entry.scale].load().weights,
+        )
         assert is_tied(network, weights), entry.file
         products = [step for step in lower(network, weights) if isinstance(step, Product)]
         assert sum(bool(step.orbits) for step in products) > 30, entry.file

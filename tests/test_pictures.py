@@ -397,7 +397,7 @@ def test_sizes_and_their_names(photo):
         cases.items(), [(72, 48), (100, 67), (96, 64), (72, 48)], strict=True
     ):
         upscale(photo, *args)
-        assert Image.open(f"photo_{label}_scnet-t.png").size == size
+        assert Image.open(f"photo_{label}_scnet-real.png").size == size
 
 
 def test_a_picture_that_is_large_enough_is_passed_through():

@@ -30,6 +30,8 @@ from upscale.weights.manifest import BUNDLED, own_manifest
 from upscale.weights.models import locate
 
 ENTRIES = own_manifest().checkpoints
+FILES = [file for entry in ENTRIES for file in entry.files]
+OTHER_SIZES = {"scnet-photo": PRESETS["scnet-t"], "scnet-real": SCNet(4, 128, 32, "direct")}
 every_checkpoint = pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.file)
 
 
@@ -38,18 +40,17 @@ def golden_tensors():
 
 
 def test_the_manifest_lists_exactly_the_bundled_family():
-    expected = {(model, scale) for model in (*PRESETS, "scnet-photo") for scale in (2, 3, 4)} | {
-        ("scnet-t", 8)
-    }
+    models = (*PRESETS, *OTHER_SIZES)
+    expected = {(model, scale) for model in models for scale in (2, 3, 4)} | {("scnet-t", 8)}
     assert {(entry.model, entry.scale) for entry in ENTRIES} == expected
-    assert {entry.file for entry in ENTRIES} == {path.name for path in BUNDLED.iterdir()}
+    assert {entry.file for entry in FILES} == {path.name for path in BUNDLED.iterdir()}
 
 
-@every_checkpoint
+@pytest.mark.parametrize("entry", FILES, ids=lambda entry: entry.file)
 def test_each_file_is_what_the_manifest_says(entry):
     path = locate(entry)
     assert path.stat().st_size == entry.size
-    expected = replace(PRESETS.get(entry.model, PRESETS["scnet-t"]), scale=entry.scale)
+    expected = replace((PRESETS | OTHER_SIZES)[entry.model], scale=entry.scale)
     assert read_checkpoint(path).architecture == entry.architecture == expected
     assert {tensor.dtype for tensor in safetensors.numpy.load_file(path).values()} == {
         np.dtype("float16")
