@@ -112,7 +112,7 @@ def test_a_retried_job_accepts_its_own_result_and_a_stopped_run_stops(cluster, p
     save("large.png", np.tile(SAMPLE, (2, 2, 1)))
     job = [COMMAND, "large.png", photo, "-m", "scnet-b", "-q", "--cluster", cluster.address]
     run = subprocess.Popen([*job, "-o", "out/"])
-    while not (Path("out/photo.png").exists() and cluster.client.who_has()):
+    while not any(cluster.client.who_has().values()):  # an unfinished task has an empty entry
         assert run.poll() is None
         time.sleep(0.002)
     # The worker that holds the finished result, which the client has not asked for yet.
