@@ -37,6 +37,7 @@ from upscale.weights.checkpoint import Checkpoint, read_checkpoint
 from upscale.weights.manifest import SCORED_ON
 
 SCALES = (2, 3, 4)
+TURNS = {2: 1, 3: 1, 4: 2, 8: 1}  # shares of a stage's time; x4 is the most used, and the slowest
 NETWORKS = PRESETS | {"scnet-photo": PRESETS["scnet-t"], "scnet-32": SCNet(4, blocks=32)}
 SHIPPED = [*PRESETS, "scnet-photo"]
 
@@ -204,7 +205,7 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
             architecture,
             device,
             rate=args.rate or stage.rate,
-            seconds=seconds / len(stage.scales),
+            seconds=seconds * TURNS[scale] / sum(TURNS[other] for other in stage.scales),
             photo=stage.photo,
             mix=args.mix,
             seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run

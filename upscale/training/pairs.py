@@ -10,16 +10,18 @@ from torch import Tensor
 
 from upscale.scoring.matlab import cubic_taps
 from upscale.scoring.metrics import LUMA
-from upscale.training.degrade import photo_input
+from upscale.training.degrade import is_drawn, photo_input
 from upscale.training.patterns import flat_colour, harsh_pattern, ruled_pattern
 from upscale.training.pictures import TILE
 from upscale.training.pool import Mix
+from upscale.training.screens import screen_pair
 
 CONTEXT = 2  # input pixels around a patch that the reduction's kernel reads
 _HARSH_SHARE = 0.03
 _FLAT_SHARE = 0.02  # photographs have too few flat borders to teach that flat stays flat
 _GREY_SHARE = 0.07  # so that grey stays grey
 _RULED_SHARE = 0.02  # a reduced picture has no one-pixel lines, and those then get ghosts
+_SCREEN_SHARE = 0.6  # of the drawn patches in a clean run
 
 
 class Pairs:
@@ -30,7 +32,7 @@ class Pairs:
     ) -> None:
         self._map = ThreadPoolExecutor(threads).map if threads > 1 else map
         self._mix, self._scale, self._photo = mix, scale, photo
-        self._patterns = [(ruled_pattern, _RULED_SHARE)] if photo else []
+        self._patterns = [(ruled_pattern, _RULED_SHARE)]
         if harsh:
             self._patterns.append((harsh_pattern, _HARSH_SHARE))
         self.patch = min(patch, TILE // scale - 2 * CONTEXT)
@@ -44,6 +46,8 @@ class Pairs:
         """Inputs and targets, N×H×W×3 in 0..1."""
         truth = self._truths(count, random)
         small = self._spoiled(truth, random) if self._photo else self._reduced(truth)
+        if not self._photo:
+            self._put_on_screens(small, truth, random)
         inner = slice(CONTEXT * self._scale, -CONTEXT * self._scale)
         small, truth = (small / 255).contiguous(), truth[:, inner, inner] / 255
         for draw, share in self._patterns:
@@ -72,6 +76,15 @@ class Pairs:
         patches = truth.cpu().numpy(), [self._scale] * len(truth), random.spawn(len(truth))
         inputs = np.stack(list(self._map(photo_input, *patches)))
         return torch.from_numpy(inputs[:, CONTEXT:-CONTEXT, CONTEXT:-CONTEXT]).to(truth.device)
+
+    def _put_on_screens(self, small: Tensor, truth: Tensor, random: Generator) -> None:
+        """Replace some of the pairs that are drawings."""
+        patches = truth.cpu().numpy()
+        for index in _some_of(len(truth), _SCREEN_SHARE, random):
+            if is_drawn(patches[index]):
+                screen, original = screen_pair(patches[index], self._scale, random)
+                small[index] = torch.from_numpy(screen[CONTEXT:-CONTEXT, CONTEXT:-CONTEXT])
+                truth[index] = torch.from_numpy(original)
 
     def _reduced(self, truth: Tensor) -> Tensor:
         """As MATLAB does: one side after the other, rounded each time."""
