@@ -8,18 +8,18 @@ import math
 import os
 import sys
 import time
-from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 from halved import halved_onnx
-from peak import peak_gflops
 from PIL import Image
 
 from upscale.engines.cpu.engine import CpuEngine
-from upscale.engines.cpu.numbers import BY_NAME
-from upscale.engines.cpu.target import host_target
+from upscale.engines.cpu.numbers import BY_NAME, fastest_format
+from upscale.engines.cpu.target import held_to_avx2, host_target
 from upscale.networks import PRESETS
 from upscale.networks.families.scnet import SCNet
 from upscale.networks.onnx_export import to_onnx
@@ -30,30 +30,38 @@ from upscale.predictors.models import open_model
 from upscale.system.resources import usable_cores
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "astronaut.png"
-TOLERANCE = {"fp32": 1e-3, "bf16": 0.1}
-TWO_SESSIONS_BYTES = 1.5e9  # of one map; beyond it, two ONNX Runtime sessions exhaust the memory
-SECONDS_OF_CONTEST = 2.5
+US = "upscale"
+TOLERANCE = {"fp32": 0.02, "bf16": 0.1}  # of a rival's result against ours, by its precision
+SECONDS_OF_CONTEST = 1.0
 CONTENDER_MARGIN = 1.3  # about what a shared host adds to one turn
-SETTLE_SECONDS = 0.03  # for the last runtime's threads to stop spinning
+HEATS = 2  # the first sizes, at which every rival runs
+QUALIFYING_MARGIN = 1.5  # a rival that is this far behind in every heat runs no larger size
+SETTLE_SECONDS = 0.02  # for the last runtime's threads to stop spinning
+
+
+class Rival(NamedTuple):
+    runtime: str
+    precision: str
+    form: str
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--models", nargs="+", default=list(PRESETS))
+    parser.add_argument("--models", nargs="+", default=["scnet-real", *PRESETS])
     parser.add_argument("--scales", nargs="+", type=int, default=[2, 3, 4])
     parser.add_argument("--sizes", nargs="+", default=["64x64", "161x97", "320x180", "640x360"])
-    parser.add_argument("--precision", choices=TOLERANCE, default="fp32")
+    parser.add_argument("--precision", choices=["auto", *BY_NAME], default="auto", help="ours")
     parser.add_argument("--threads", type=int, default=usable_cores())
-    parser.add_argument("--avx2", action="store_true", help="hold us, OpenVINO and PyTorch to AVX2")
+    parser.add_argument("--avx2", action="store_true", help="hold all that can be held to AVX2")
     parser.add_argument("--untied", action="store_true", help="break the weights' ties first")
     parser.add_argument("--chart", type=Path, help="draw the results into this file")
     return parser.parse_args()
 
 
 def best_times(runs):
-    """Each runtime's best turn. All take two; we and the fastest rivals then go on for a while."""
+    """Each one's best turn. All take two; we and the fastest rivals then go on for a while."""
     times, results = dict.fromkeys(runs, math.inf), {}
 
     def take_turns(names):
@@ -64,111 +72,127 @@ def best_times(runs):
             times[name] = min(times[name], time.perf_counter() - before)
 
     take_turns([*runs] * 2)
-    to_beat = min(seconds for name, seconds in times.items() if name != "upscale")
-    contenders = [n for n in runs if n == "upscale" or times[n] < CONTENDER_MARGIN * to_beat]
+    contenders = [US, *within(CONTENDER_MARGIN, times)]
     deadline = time.perf_counter() + SECONDS_OF_CONTEST
     while time.perf_counter() < deadline:
         take_turns(contenders)
     return times, results
 
 
-def time_case(checkpoint, size, target, rivals, args):
+def within(margin, times):
+    """The rivals that took less than `margin` times as long as the fastest."""
+    rivals = {name: seconds for name, seconds in times.items() if name != US}
+    return [name for name, seconds in rivals.items() if seconds < margin * min(rivals.values())]
+
+
+def time_model(checkpoint, target, runtimes, args):
+    """For each size, our time and each rival's."""
     network, weights = checkpoint.architecture.network, checkpoint.weights
     if args.untied:
         noise = np.random.default_rng(0).normal
         weights = {
             name: (w * noise(1, 1e-4, w.shape)).astype(w.dtype) for name, w in weights.items()
         }
-    picture = np.asarray(Image.open(SAMPLE).resize(size)) / np.float32(255)
-    predictor = GraphPredictor(
-        network, weights, CpuEngine(weights, args.threads, BY_NAME[args.precision], target)
-    )
-    planes = picture.transpose(2, 0, 1)[None].copy()
+    numbers = BY_NAME.get(args.precision, fastest_format(target))
+    predictor = GraphPredictor(network, weights, CpuEngine(weights, args.threads, numbers, target))
     forms = {"plain": to_onnx(network, weights)}
     if isinstance(checkpoint.architecture, SCNet) and is_tied(network, weights):
         forms["halved"] = halved_onnx(network, weights)
+    precisions = ["fp32", "bf16"] if target.bf16_dot else ["fp32"]
+    everyone = [Rival(*choice) for choice in product(runtimes, precisions, forms)]
     # Eager PyTorch would not fuse the halved form's additions.
-    largest = network.widest * picture[..., 0].nbytes
-    takers = ["OpenVINO", "ONNX Runtime"][: 1 if largest > TWO_SESSIONS_BYTES else 2]
-    runs = {"upscale": lambda: list(tiled(predictor, picture, np.float32))}
-    runs |= {
-        (name, form): run
-        for name, make in rivals.items()
-        for form, model in forms.items()
-        if (form == "plain" or name in takers)
-        and (run := make(model, planes, args.threads, args.precision))
-    }
-    times, results = best_times(runs)
-    ours = np.concatenate(results.pop("upscale"))
-    for name, result in results.items():
-        if (gap := np.abs(result[0].transpose(1, 2, 0) - ours).max()) > TOLERANCE[args.precision]:
-            sys.exit(f"{name}'s result differs from ours by {gap}")
-    slowest_first = sorted(results, key=times.get, reverse=True)
-    fastest = {name: times[name, form] for name, form in slowest_first}
-    return {"upscale": times["upscale"]} | {
-        name: fastest[name] for name in rivals if name in fastest
-    }
+    everyone = [rival for rival in everyone if rival[::2] != ("PyTorch", "halved")]
+    qualified = []
+    for number, text in enumerate(args.sizes):
+        size = tuple(map(int, text.split("x")))
+        picture = np.asarray(Image.open(SAMPLE).resize(size))
+        planes = (picture / np.float32(255)).transpose(2, 0, 1)[None].copy()
+        runs = {US: lambda picture=picture: list(tiled(predictor, picture, np.uint8))}
+        for rival in everyone if number < HEATS else dict.fromkeys(qualified):
+            make = runtimes[rival.runtime]
+            if run := make(forms[rival.form], planes, args.threads, rival.precision):
+                runs[rival] = run
+        times, results = best_times(runs)
+        ours = np.concatenate(results.pop(US)) / np.float32(255)
+        for rival, result in results.items():
+            gap = np.abs(result[0].transpose(1, 2, 0).clip(0, 1) - ours).max()
+            if not gap <= TOLERANCE["bf16" if args.precision == "bf16" else rival.precision]:
+                sys.exit(f"the result of {' '.join(rival)} differs from ours by {gap}")
+        qualified += within(QUALIFYING_MARGIN, times)
+        del runs, results  # before the next size's are made
+        yield size, times
+
+
+def fastest(times, runtime=None):
+    """The rival that took the least time, of one runtime or of all. None, if none ran."""
+    rivals = [rival for rival in times if rival != US and runtime in (None, rival.runtime)]
+    return min(rivals, key=times.get, default=None)
+
+
+def lead(times, runtime=None):
+    return times[fastest(times, runtime)] / times[US]
 
 
 def draw(cases, path, title):
     from matplotlib import pyplot
 
-    groups = {}
-    for (model, _, _), times in cases.items():
-        groups.setdefault(model, []).append(times)
-    names = [name for name in next(iter(cases.values())) if all(name in t for t in cases.values())]
+    models, _, sizes = (list(dict.fromkeys(column)) for column in zip(*cases, strict=True))
     _, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
-    for index, name in enumerate(names):
-        ratios = [
-            geometric_mean(t[name] / t["upscale"] for t in group) for group in groups.values()
+    width = 0.85 / len(sizes)
+    for index, size in enumerate(sizes):
+        leads = [
+            geometric_mean(lead(times) for case, times in cases.items() if case[::2] == (m, size))
+            for m in models
         ]
-        bars = axes.bar(np.arange(len(groups)) + 0.17 * index, ratios, 0.16, label=name)
+        places = np.arange(len(models)) + width * index
+        bars = axes.bar(places, leads, 0.94 * width, label="{}×{}".format(*size))
         axes.bar_label(bars, fmt="%.1f")
-    axes.set_xticks(np.arange(len(groups)) + 0.085 * (len(names) - 1), list(groups))
-    axes.set(ylabel="time, relative to upscale", title=title)
+    axes.set_xticks(np.arange(len(models)) + width * (len(sizes) - 1) / 2, models)
+    axes.set(ylabel="times as fast as the fastest rival", title=title)
     axes.margins(y=0.25)
-    axes.legend(ncols=len(names), frameon=False, loc="upper center")
+    axes.legend(ncols=len(sizes), frameon=False, loc="upper center")
     pyplot.savefig(path, dpi=100)
+
+
+def print_row(label, size, times, runtimes):
+    cells = [label, "{}×{}".format(*size), f"{times[US] * 1e3:,.1f}"]
+    for runtime in runtimes:
+        rival = fastest(times, runtime)
+        cells.append(f"{times[rival] * 1e3:,.1f} {rival.precision} {rival.form}" if rival else "-")
+    print(f"| {' | '.join(cells)} | {lead(times):.2f}x |", flush=True)
+
+
+def print_summary(cases, runtimes):
+    leads = [lead(times) for times in cases.values()]
+    print(f"\nLead over the fastest rival: geometric mean {geometric_mean(leads):.2f}x, ", end="")
+    print(f"least {min(leads):.2f}x, most {max(leads):.2f}x")
+    heats = list(dict.fromkeys(size for _, _, size in cases))[:HEATS]
+    for runtime in runtimes:
+        ran = [t for case, t in cases.items() if case[2] in heats and fastest(t, runtime)]
+        if ran:
+            mean = geometric_mean(lead(times, runtime) for times in ran)
+            print(f"Over {runtime}, at the sizes that every rival runs: {mean:.2f}x")
 
 
 def main():
     args, target = parse_arguments(), host_target()
     if args.avx2:
         os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2", ATEN_CPU_CAPABILITY="avx2")
-        target = replace(target, cpu="haswell", features="", lanes=8, registers=16, bf16_dot=False)
-    from rivals import RIVALS  # only now, since they read those settings on import
+        target = held_to_avx2(target)
+    from rivals import CANNOT_BE_HELD, RIVALS  # only now, since they read those settings on import
 
-    peak = peak_gflops(target, args.threads, args.precision)
-    title = f"{target.cpu}, {args.threads} threads, {args.precision}, peak {peak:.0f} GFLOP/s"
-    print(
-        f"{title}\n\n| Model | Input | upscale, ms | Nominal GFLOP/s | {' | '.join(RIVALS)} | Lead "
-        "|"
-    )
-    print("| --- | --- |" + " ---: |" * (len(RIVALS) + 3))
-    cases, leads = {}, []
-    for model in args.models:
-        for scale in args.scales:
-            if not (stored := open_model(model).stored("time").get(scale)):
-                continue
-            checkpoint = stored.load()
-            for text in args.sizes:
-                width, height = size = tuple(map(int, text.split("x")))
-                times = cases[model, scale, size] = time_case(
-                    checkpoint, size, target, RIVALS, args
-                )
-                ours = times["upscale"]
-                leads.append(min(times[name] for name in RIVALS if name in times) / ours)
-                gflops = 2 * checkpoint.architecture.network.macs * width * height / ours / 1e9
-                theirs = " | ".join(
-                    f"{times[name] * 1e3:,.0f}" if name in times else "-" for name in RIVALS
-                )
-                label = f"{Path(model).stem} x{scale}"
-                row = f"{label} | {width}×{height} | {ours * 1e3:,.0f} | {gflops:.0f}"
-                print(f"| {row} | {theirs} | {leads[-1]:.2f}x |", flush=True)
-    print(
-        f"\nLead over the fastest rival: geometric mean {geometric_mean(leads):.2f}x, least "
-        f"{min(leads):.2f}x"
-    )
+    held_back = args.avx2 and host_target().lanes > target.lanes
+    runtimes = {n: make for n, make in RIVALS.items() if not (held_back and n in CANNOT_BE_HELD)}
+    title = f"{host_target().cpu}{' held to AVX2' * held_back}, {args.threads} threads"
+    print(f"{title}\n\n| Model | Input | upscale, ms | {' | '.join(runtimes)} | Lead |")
+    print("| --- | --- |" + " ---: |" * (len(runtimes) + 2))
+    cases = {}
+    for model, scale in product(args.models, args.scales):
+        if stored := open_model(model).stored("time").get(scale):
+            for size, times in time_model(stored.load(), target, runtimes, args):
+                cases[Path(model).stem, scale, size] = times
+                print_row(f"{Path(model).stem} x{scale}", size, times, runtimes)
+    print_summary(cases, runtimes)
     if args.chart:
         draw(cases, args.chart, title)
 

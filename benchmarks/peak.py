@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
-from upscale.engines.cpu.emit import FLOAT, Code, Variable
-from upscale.engines.cpu.jit import address_of
-from upscale.engines.cpu.numbers import BY_NAME, NumberFormat
+from upscale.engines.cpu.emit import Code, Variable
+from upscale.engines.cpu.jit import machine_code
+from upscale.engines.cpu.numbers import FIXED, NumberFormat
 
 
 @dataclass(frozen=True)
@@ -22,23 +22,24 @@ class PeakLoop:
     def emit(self, target):
         code = Code(1)
         vector, size, memory = (
-            ir.VectorType(FLOAT, target.lanes),
+            ir.VectorType(self.numbers.sum_type, target.lanes),
             4 * target.lanes,
             code.arguments[0],
         )
         a, b, *sums = ((memory + i * size).load(vector) for i in range(self.sums + 2))
         sums = [Variable(total) for total in sums]
         with code.count(0, self.rounds):
-            for total in sums:
-                total.value = self.numbers.multiply_add(target, a, b, total.value)
+            for total in sums:  # a product that stayed the same would be taken out of the loop
+                factor = total.value if self.numbers == FIXED else b
+                total.value = self.numbers.multiply_add(target, a, factor, total.value)
         for i, total in enumerate(sums):
             (memory + i * size).store(total.value)
         return code.finish()
 
 
-def peak_gflops(target, threads, precision):
-    loop = PeakLoop(target.registers * 3 // 4, BY_NAME[precision])
-    run = ctypes.CFUNCTYPE(None, ctypes.c_int64)(address_of(loop, target))
+def peak_gflops(target, threads, numbers):
+    loop = PeakLoop(target.registers * 3 // 4 + 1, numbers)
+    run = ctypes.CFUNCTYPE(None, ctypes.c_int64)(machine_code(loop, target))
     memory = np.zeros((threads, loop.sums + 2, target.lanes), np.float32)
     times = []
     with ThreadPoolExecutor(threads) as pool:

@@ -1,6 +1,6 @@
 """What 16-bit arithmetic costs each bundled checkpoint in PSNR, on each benchmark set.
 
-python benchmarks/precision.py bf16
+python benchmarks/precision.py int16
 python benchmarks/precision.py fp16 --device cuda
 """
 
@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from upscale.engines.cpu.engine import CpuEngine
-from upscale.engines.cpu.numbers import BF16
+from upscale.engines.cpu.numbers import BY_NAME
 from upscale.engines.torch_engine import TorchEngine
 from upscale.pipeline.tiling import tiled
 from upscale.predictors.graph import GraphPredictor
@@ -43,7 +43,7 @@ def parse_arguments():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("precision", choices=["bf16", "fp16"])
+    parser.add_argument("precision", choices=["int16", "bf16", "fp16"])
     parser.add_argument("--device", help="run torch there, in place of the CPU engine")
     parser.add_argument("--datasets", nargs="+", choices=SCORED_ON, default=SCORED_ON)
     parser.add_argument("--models", nargs="+", default=own_manifest().models)
@@ -58,9 +58,9 @@ def method_for(entry, args):
     if args.device:
         engine = WideSumsEngine(weights, args.device, args.precision)
     else:
-        engine = CpuEngine(weights, usable_cores(), BF16)
+        engine = CpuEngine(weights, usable_cores(), BY_NAME[args.precision])
     predictor = GraphPredictor(entry.architecture.network, weights, engine)
-    return Method(
+    return engine, Method(
         entry.model, entry.scale, lambda _, small: np.vstack([*tiled(predictor, small, np.uint8)])
     )
 
@@ -71,9 +71,11 @@ def main():
     print(f"dB lost against the manifest's fp32 scores, on {', '.join(args.datasets)}")
     for entry in own_manifest().checkpoints:
         if entry.model in args.models:
-            method = method_for(entry, args)
+            engine, method = method_for(entry, args)
             losses = [entry.scores[d.name]["psnr"] - score(d, [method])[0].psnr for d in datasets]
-            print(f"{entry.model} x{entry.scale}", *(f"{loss:+.3f}" for loss in losses), flush=True)
+            print(f"{entry.model} x{entry.scale}", *(f"{loss:+.3f}" for loss in losses), end="")
+            again = getattr(engine, "overflows", 0)
+            print(f", with {again} tiles done again in fp32" if again else "", flush=True)
             worst = max(worst, *losses)
     print(f"At most {worst:.3f}")
 

@@ -136,3 +136,4 @@ RIVALS = {
     "PyTorch": with_pytorch,
     "ncnn": with_ncnn,
 }
+CANNOT_BE_HELD = ("ONNX Runtime", "ncnn")  # to AVX2: they have no setting for it

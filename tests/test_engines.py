@@ -30,10 +30,12 @@ from upscale import UpscaleError, Upscaler
 from upscale.engines.base import TileTooLargeError
 from upscale.engines.cpu import jit
 from upscale.engines.cpu.engine import CpuEngine
-from upscale.engines.cpu.kernels import ProductKernel
+from upscale.engines.cpu.finish import Finish
 from upscale.engines.cpu.numbers import BF16, BY_NAME, FP32
+from upscale.engines.cpu.panel_kernel import PanelKernel
+from upscale.engines.cpu.product_kernel import ProductKernel
 from upscale.engines.cpu.target import Target, host_target
-from upscale.engines.cpu.tied_kernel import TiedKernel
+from upscale.engines.cpu.transforms import Fourier
 from upscale.engines.lowering import Product, lower
 from upscale.engines.torch_engine import TorchEngine, gpu_devices
 from upscale.networks import Network
@@ -63,6 +65,7 @@ VARIANTS = [
         for scale, head in ((3, "nearest"), (4, "bilinear"), (8, "pixelshuffle"), (4, "direct"))
     ),
 ]
+RELU_TO_BF16 = Finish(times=False, slope=0.0, prelu=False, plus=True, out=True, out_packed=BF16)
 weights_of = cache(random_weights)
 each_kind_of_weights = pytest.mark.parametrize("make", [random_weights, tied_weights])
 
@@ -195,7 +198,7 @@ def test_tiles_give_the_same_pixels_as_one_piece(engine, architecture, spare_mem
 
 
 @pytest.mark.parametrize("model", ["scnet-b", "scffn"])
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16", *["int16"] * host_target().has_int16])
 def test_threads_change_nothing_and_tiles_at_most_one_level(model, precision):
     picture = SAMPLE[:150, :40]
     one = Upscaler(model, 2, device="cpu", precision=precision, threads=1)(picture)
@@ -232,8 +235,8 @@ def test_every_processors_register_tile_is_right(architecture, lanes, registers,
 @pytest.mark.parametrize(
     "kernel",
     [
-        ProductKernel(8, BF16, times=False, slope=0.0, plus=True, out=True, out_packed=BF16),
-        TiedKernel(16, 16, BF16, times=False, slope=0.0, plus=True),
+        ProductKernel(8, BF16, RELU_TO_BF16),
+        PanelKernel(Fourier(), 16, 16, BF16, RELU_TO_BF16),
     ],
     ids=["plain", "tied"],
 )
@@ -257,10 +260,11 @@ def test_the_bf16_instruction_matches_its_emulation(make):
     assert difference(*results).max() < 1 / 255
 
 
-def test_bf16_shows_no_banding_on_a_gradient():
+@pytest.mark.parametrize("narrow", ["auto", "bf16"])
+def test_16_bits_show_no_banding_on_a_gradient(narrow):
     ramp = np.tile(np.arange(256, dtype=np.uint8), (12, 1))
     exact, fast = (
-        Upscaler(device="cpu", precision=precision)(ramp) for precision in ("fp32", "bf16")
+        Upscaler(device="cpu", precision=precision)(ramp) for precision in ("fp32", narrow)
     )
     assert difference(fast, exact).max() <= 1
     assert len(np.unique(fast[24])) >= 254
@@ -269,7 +273,7 @@ def test_bf16_shows_no_banding_on_a_gradient():
 
 def test_deep_pictures_stay_in_fp32():
     deep = PHOTO.astype(np.uint16) * 257
-    assert np.array_equal(Upscaler(precision="bf16")(deep), Upscaler(precision="fp32")(deep))
+    assert np.array_equal(Upscaler()(deep), Upscaler(precision="fp32")(deep))
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,8 @@ def worst_error(found, expected, adjust=lambda name, tensor: tensor):
         (SCNet(3, 16, 2, "direct", "shift16"), False, 16),
         (SCNet(2, 24, 1, "bilinear"), True, 4),
         (SCNet(3, 64, 2), True, 8),
+        (SCNet(4, 64, 2), True, 16),
+        (SCNet(4, 64, 1, "direct", "shift16"), True, 8),
     ],
     ids=repr,
 )

@@ -11,7 +11,7 @@ MODEL_HELP = (
     "a .safetensors, .pth or .onnx file, or hf://owner/repo[@revision]/file."
 )
 MODEL, ENGINE = "Model", "Engine"
-PrecisionName = Literal["auto", "fp32", "bf16", "fp16"]
+PrecisionName = Literal["auto", "fp32", "int16", "bf16", "fp16"]
 
 
 def model_names() -> list[str]:
@@ -61,7 +61,7 @@ Precision = Annotated[
     Option(
         "--precision",
         metavar="NAME",
-        help="auto, fp32, bf16 or fp16; auto is the fastest that loses nothing visible.",
+        help="auto, fp32, int16, bf16 or fp16; auto is the fastest that loses nothing visible.",
         rich_help_panel=ENGINE,
     ),
 ]

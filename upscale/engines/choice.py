@@ -14,7 +14,7 @@ from upscale.networks.operations import Weights
 from upscale.system.errors import UsageError, suggestion, warn
 from upscale.system.resources import thread_count
 
-PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+PRECISIONS = ("auto", "fp32", "int16", "bf16", "fp16")
 ENGINES = ("auto", "fused", "triton", "torch")
 # About what one core computes while torch imports and a GPU starts.
 _GPU_START_MACS_PER_CORE = 5e11
@@ -42,7 +42,9 @@ class Compute:
             raise UsageError(f"the tile size must be at least 1, not {self.tile}")
         device = resolve_device("cpu" if self._leaves_no_choice else self.device)
         if device == "cpu" and self.precision == "fp16":
-            raise UsageError("fp16 runs on GPUs only; on the CPU use fp32 or bf16")
+            raise UsageError("fp16 runs on GPUs only; on the CPU use fp32, int16 or bf16")
+        if self.precision == "int16" and not _int16_runs(device, self.engine):
+            raise UsageError("int16 needs the fused engine and a processor with AVX2; use auto")
         if device != "cpu" and self.engine == "fused":
             raise UsageError(f"the fused engine runs on the CPU, not on {device}")
         if self.engine == "triton" and not _triton_runs(device, self.precision):
@@ -58,7 +60,7 @@ class Compute:
 
     @property
     def _leaves_no_choice(self) -> bool:
-        return self.device == "auto" and self.engine == "fused"
+        return self.device == "auto" and (self.engine == "fused" or self.precision == "int16")
 
 
 def resolve_device(device: str) -> str:
@@ -85,9 +87,8 @@ def make_engine(weights: Weights, compute: Compute) -> Engine:
         from upscale.engines.cpu.engine import CpuEngine
         from upscale.engines.cpu.target import host_target
 
-        if precision == "auto":
-            precision = "bf16" if host_target().bf16_is_faster else "fp32"
-        return CpuEngine(weights, threads, numbers.BY_NAME[precision])
+        fastest = numbers.fastest_format(host_target())
+        return CpuEngine(weights, threads, numbers.BY_NAME.get(precision, fastest))
     from upscale.engines.torch_engine import TorchEngine
 
     if precision == "auto":
@@ -99,6 +100,12 @@ def make_engine(weights: Weights, compute: Compute) -> Engine:
 
         return TritonEngine(weights, compute.device, precision)
     return TorchEngine(weights, compute.device, precision, threads)
+
+
+def _int16_runs(device: str, engine: str) -> bool:
+    from upscale.engines.cpu.target import host_target
+
+    return device == "cpu" and engine in ("auto", "fused") and host_target().has_int16
 
 
 def _triton_runs(device: str, precision: str) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -106,6 +107,11 @@ class Product(Step):
     plus: Step | None = None
     orbits: Orbits | None = None  # of the terms' matrices side by side, if those are tied
 
+    @cached_property
+    def matrix(self) -> Matrix:
+        """The terms' matrices side by side."""
+        return np.hstack(list(self.terms.values()))
+
     @property
     def activates(self) -> bool:
         return self.slope is not None or self.slopes is not None
@@ -116,12 +122,19 @@ class Product(Step):
         return [*self.terms, *(Read(s, 0, 0, whole) for s in (self.times, self.plus) if s)]
 
 
-def lower(network: Network, weights: Weights) -> list[Step]:
-    """The steps in an order that finishes with each map soon after making it."""
+def lower(network: Network, weights: Weights, copy_features: bool = False) -> list[Step]:
+    """The steps in an order that finishes with each map soon after making it.
+
+    With `copy_features`, an input that is not the picture goes through a product, which can
+    narrow its numbers.
+    """
     maps: dict[Node, Phases] = {
         node: {phase: Load(node.channels, index, phase) for phase in _phases(node.scale)}
         for index, node in enumerate(network.inputs)
     }
+    for node in network.inputs:
+        if copy_features and node.sources:
+            maps[node] = {phase: _copy(load) for phase, load in maps[node].items()}
     tied = tied_convolutions(network, weights)
     for node in network.nodes:
         # Fusing copies a step, so the operand that nothing else reads comes first.

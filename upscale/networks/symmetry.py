@@ -18,6 +18,7 @@ Move = tuple[tuple[int, int], tuple[int, int]]  # a matrix that acts on a step (
 _Order = tuple[int, ...]
 QUARTER_TURN: Move = (0, 1), (-1, 0)
 TRANSPOSITION: Move = (0, 1), (1, 0)
+_STILL: Move = (1, 0), (0, 1)
 
 
 class Orbits(NamedTuple):
@@ -51,7 +52,25 @@ def four_turns(once: Indices) -> Indices:
 
 def moved_places(network: Network, move: Move) -> dict[str, Indices]:
     """Taken from these flat places, the weights do the same work on a picture that has moved."""
-    channels = _channel_moves(network, move)
+    return _all_places(network, _channel_moves(network, move), move)
+
+
+def regrouped_places(network: Network, groups: Indices) -> dict[str, Indices]:
+    """Taken from these flat places, the weights suit a shift with its steps in this order."""
+    return _all_places(network, _orders(network, groups, _STILL), _STILL)
+
+
+def shift_of(network: Network) -> Conv | None:
+    return next((conv for conv in network.convs if conv.size == 1 and conv.radius), None)
+
+
+def groups_by_turn(shift: Conv) -> Indices:
+    """One step of each orbit, then the same steps after a turn, and so on."""
+    turns = four_turns(_landings(np.array([tap[:2] for tap in shift.taps]), QUARTER_TURN))
+    return turns[:, turns.min(0) == turns[0]].ravel()
+
+
+def _all_places(network: Network, channels: dict[Node, _Order], move: Move) -> dict[str, Indices]:
     return {
         name: _places(shape, channels[node], channels[node.sources[0]], move)
         for node in network.nodes
@@ -84,9 +103,13 @@ def _places(shape: tuple[int, ...], rows: _Order, inputs: _Order, move: Move) ->
 
 def _channel_moves(network: Network, move: Move) -> dict[Node, _Order]:
     """Where each map's channels go. A shift's groups must follow their steps; the rest is free."""
-    shift = next((conv for conv in network.convs if conv.size == 1 and conv.radius), None)
+    shift = shift_of(network)
     steps = [tap[:2] for tap in shift.taps] if shift else [(0, 1), (1, 0), (0, -1), (-1, 0)]
-    groups = _landings(np.array(steps), move)
+    return _orders(network, _landings(np.array(steps), move), move)
+
+
+def _orders(network: Network, groups: Indices, move: Move) -> dict[Node, _Order]:
+    """Each map's channels, with its equal parts in the order of `groups`."""
 
     @cache
     def usual(count: int) -> _Order:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 
-INT, INT32, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+INT, INT32, INT16, FLOAT = ir.IntType(64), ir.IntType(32), ir.IntType(16), ir.FloatType()
 ENTRY_POINT = "kernel"
 Type = Any  # llvmlite ships no annotations
 
@@ -43,6 +43,13 @@ class Value:
     __lshift__, __rshift__ = _operator("shl"), _operator("lshr")
     __lt__, __gt__, equals = _comparison("<"), _comparison(">"), _comparison("==")
 
+    def nonzero(self) -> Value:
+        return _comparison("!=")(self, 0)
+
+    def unsigned_max(self, other: Operand) -> Value:
+        name = f"llvm.umax.v{self.type.count}{self.type.element}"
+        return self.code.intrinsic(name, self.type, self, self.code.value(other, self.type))
+
     def choose(self, then: Operand, otherwise: Operand, kind: Type = INT) -> Value:
         options = (self.code.value(option, kind).raw for option in (then, otherwise))
         return self.code.wrap(self.code.builder.select(self.raw, *options))
@@ -56,6 +63,11 @@ class Value:
     def cast(self, how: str, kind: Type) -> Value:
         return self.code.wrap(getattr(self.code.builder, how)(self.raw, kind))
 
+    def as_lanes(self, element: Type) -> Value:
+        """The same bits, as a vector of this element."""
+        before, after = (getattr(kind, "width", 32) for kind in (self.type.element, element))
+        return self.cast("bitcast", ir.VectorType(element, self.type.count * before // after))
+
     def spread(self, lanes: int) -> Value:
         builder, vector = self.code.builder, ir.VectorType(self.type, lanes)(ir.Undefined)
         first = builder.insert_element(vector, self.raw, INT32(0))
@@ -63,9 +75,9 @@ class Value:
             builder.shuffle_vector(first, vector, ir.VectorType(INT32, lanes)(None))
         )
 
-    def shuffled(self, lanes: Sequence[int], more: Value | None = None) -> Value:
+    def shuffled(self, lanes: Collection[int], more: Value | None = None) -> Value:
         """These lanes of this vector followed by `more`, or by zeros."""
-        order = ir.VectorType(INT32, len(lanes))(list(lanes))
+        order = ir.VectorType(INT32, len(lanes))([int(lane) for lane in lanes])
         rest = more.raw if more else self.type(None)
         return self.code.wrap(self.code.builder.shuffle_vector(self.raw, rest, order))
 

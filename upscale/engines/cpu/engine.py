@@ -8,14 +8,15 @@ from functools import cache, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.engines.base import Advance, Tile, tile_side
+from upscale.engines.base import Advance, Tile, scaled, tile_side
 from upscale.engines.cpu.crew import Crew
 from upscale.engines.cpu.jit import address_of
-from upscale.engines.cpu.kernels import BORDER
 from upscale.engines.cpu.layout import Layout
 from upscale.engines.cpu.numbers import FP32, NumberFormat
 from upscale.engines.cpu.pacing import Pacing
 from upscale.engines.cpu.program import Program
+from upscale.engines.cpu.programs import Programs
+from upscale.engines.cpu.record import BORDER
 from upscale.engines.cpu.schedule import Schedule, Shape
 from upscale.engines.cpu.target import Target, host_target
 from upscale.engines.cpu.wavefront import JOB, PROGRESS_STRIDE, Wavefront
@@ -36,9 +37,10 @@ class CpuEngine:
         numbers: NumberFormat = FP32,
         target: Target | None = None,
     ) -> None:
-        self._weights, self._pacing, self._numbers = weights, Pacing(threads), numbers
+        self._pacing, self._numbers = Pacing(threads), numbers
         self._target = target or host_target()
-        self._programs: dict[Network, Program] = {}
+        self.programs = Programs(weights, self._target)
+        self.overflows = 0  # the tiles that did not fit int16
         self._last_layouts: dict[Program, Layout] = {}
         self._idle: list[Crew] = []  # no lock, which a fork could leave held
 
@@ -46,15 +48,21 @@ class CpuEngine:
         return (tile_side(network),) * 2
 
     def run(self, network: Network, tile: Tile, advance: Advance) -> None:
-        if network not in self._programs:
-            self._programs[network] = Program(network, self._weights, self._target, self._numbers)
-        program, crew = self._programs[network], self._take_crew()
+        left_to_report = self._attempt(self.programs.get(network, self._numbers), tile, advance)
+        if left_to_report is not None:
+            self.overflows += 1
+            self._attempt(self.programs.get(network, FP32), tile, scaled(advance, left_to_report))
+
+    def _attempt(self, program: Program, tile: Tile, advance: Advance) -> float | None:
+        """If a number overflows, it stops and returns the share that it has not reported."""
+        crew = self._take_crew()
         with self._pacing.threads() as threads:
             shape, layout = Shape.of(tile, program, threads), self._last_layouts.get(program)
             if not layout or layout.shape != shape:  # frames and tiles are mostly of one size
                 layout = self._last_layouts[program] = Layout(program, shape)
-            self._work(program, layout, tile, crew, advance)
+            left_to_report = self._work(program, layout, tile, crew, advance)
         self._idle.append(crew)
+        return left_to_report
 
     def _take_crew(self) -> Crew:
         try:
@@ -65,39 +73,43 @@ class CpuEngine:
 
     def _work(
         self, program: Program, layout: Layout, tile: Tile, crew: Crew, advance: Advance
-    ) -> None:
+    ) -> float | None:
         schedule, cancelled = layout.schedule, np.zeros(1, np.int64)
         bands, threads = schedule.bands, schedule.threads
-        arrays = layout.place(crew.workspace, tile)
+        arrays = layout.place(crew.workspace, tile, overflow=cancelled.ctypes.data)
         progress = np.zeros((schedule.halves, bands, PROGRESS_STRIDE), np.int64)
         arrays |= {"progress": progress, "cancelled": cancelled}
         jobs = np.array(
             [_job(program, schedule, arrays, half) for half in range(schedule.halves)], np.int64
         )
-        # Each thread's table of a row's addresses and then its panel, on cache lines of its own.
-        room = program.records["entries"].max() + program.panel_bytes // 8 + 2 * PROGRESS_STRIDE
-        addresses = np.empty((schedule.halves, threads, room), np.int64)
+        room = 2 * program.table_bytes + program.panel_bytes
+        rooms = crew.workspace.rooms(schedule.halves * threads, room)
         worker = _Worker(address_of(Wavefront(), self._target))
 
         def work(
             half: int, first: int, stop: int, in_use: object = (program, tile, crew, arrays)
         ) -> None:
             """`in_use` keeps the memory alive for a helper whose caller has been interrupted."""
-            worker(
-                jobs[half].ctypes.data, first, stop, addresses[half, first % threads].ctypes.data
-            )
+            own_room = rooms[half * threads + first % threads]
+            worker(jobs[half].ctypes.data, first, stop, own_room.ctypes.data)
 
         helpers = list(np.ndindex(schedule.halves, threads))[1:]
         band_macs = program.network.macs * layout.shape.width * schedule.band_rows
         at_once = threads * max(int(_MACS_BETWEEN_REPORTS / band_macs), 1)
+        reported = 0
         try:
             for helper, (half, thread) in enumerate(helpers):
                 crew.start(helper, partial(work, half, thread, bands))
             # This thread takes its share a little at a time, so that Ctrl-C can reach it.
             for first in range(0, bands, at_once):
-                work(0, first, min(first + at_once, bands))
-                advance(min(at_once, bands - first) / bands)
+                stop = min(first + at_once, bands)
+                work(0, first, stop)
+                if cancelled[0]:
+                    break
+                advance((stop - first) / bands)
+                reported = stop
             crew.wait_for(len(helpers))
+            return 1 - reported / bands if cancelled[0] else None
         finally:
             cancelled[0] = 1
 
@@ -112,6 +124,7 @@ def _job(
         "steps": len(program.steps),
         "band_rows": schedule.band_rows,
         "threads": schedule.threads,
+        "table_bytes": program.table_bytes,
     }
     fields |= {"origin": schedule.origins[half], "direction": -1 if half else 1}
     fields["meeting"] = schedule.length - BORDER * (schedule.halves - 1)

@@ -29,8 +29,22 @@ class Kernel(Protocol):
 
 @cache
 def address_of(kernel: Kernel, target: Target) -> int:
+    return _linked(_cached_object(kernel, target), target)
+
+
+def machine_code(kernel: Kernel, target: Target) -> int:
+    """As `address_of`, for code that is of no use to another run."""
+    return _linked(_compiled(kernel, target), target)
+
+
+def _compiled(kernel: Kernel, target: Target) -> bytes:
+    code: bytes = machine_for(target).emit_object(optimised_module(kernel, target))
+    return code
+
+
+def _linked(code: bytes, target: Target) -> int:
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), machine_for(target))
-    engine.add_object_file(binding.ObjectFileRef.from_data(_cached_object(kernel, target)))
+    engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     _loaded.append(engine)
     return int(engine.get_function_address(ENTRY_POINT))
@@ -66,7 +80,7 @@ def _cached_object(kernel: Kernel, target: Target) -> bytes:
         entry = path.read_bytes()
         if hashlib.sha256(entry[_DIGEST_BYTES:]).digest() == entry[:_DIGEST_BYTES]:
             return entry[_DIGEST_BYTES:]
-    code: bytes = machine_for(target).emit_object(optimised_module(kernel, target))
+    code = _compiled(kernel, target)
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(path) as file:

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from upscale.engines.base import Tile
+from upscale.engines.cpu.copy_kernel import CopyKernel
 from upscale.engines.cpu.jit import address_of
-from upscale.engines.cpu.kernels import BORDER, CopyKernel
 from upscale.engines.cpu.program import Port, Program
+from upscale.engines.cpu.record import BORDER
 from upscale.engines.cpu.schedule import Schedule, Shape
 from upscale.engines.cpu.usage import Table
 from upscale.engines.cpu.workspace import LINE, Workspace
@@ -21,7 +22,6 @@ from upscale.system.arithmetic import ceil_div
 
 _FLOAT = 4  # bytes
 _GUARD = 1  # a plane before the first, which holds its left border
-_FEWEST_VECTORS = 2  # that a kernel makes at once
 
 
 class Layout:
@@ -30,7 +30,7 @@ class Layout:
     def __init__(self, program: Program, shape: Shape) -> None:
         self._program, self.shape = program, shape
         self.schedule = schedule = Schedule(shape, int(program.lag.max()))
-        self._vectors = max(ceil_div(shape.width, program.target.lanes), _FEWEST_VECTORS)
+        self._vectors = max(ceil_div(shape.width, program.target.lanes), program.fewest_vectors)
         lines = ceil_div(self._vectors * program.target.lanes + BORDER, LINE)
         lines |= 1  # an odd pitch spreads the planes over all the cache's sets
         self._pitch = lines * LINE  # floats
@@ -50,8 +50,13 @@ class Layout:
         self._thread_planes = schedule.band_rows * program.slot_planes
         self._planes = self._scratch + schedule.halves * schedule.threads * self._thread_planes
 
-    def place(self, workspace: Workspace, tile: Tile) -> dict[str, NDArray[np.generic]]:
-        """Prepare `workspace`, and return the job's tables of addresses into it."""
+    def place(
+        self, workspace: Workspace, tile: Tile, overflow: int
+    ) -> dict[str, NDArray[np.generic]]:
+        """Prepare `workspace`, and return the job's tables of addresses into it.
+
+        A kernel whose result does not fit sets the number at the address `overflow`.
+        """
         program, steps = self._program, len(self._program.steps)
         planes, pitch_bytes = workspace.planes(self._planes, self._pitch), _FLOAT * self._pitch
         planes[: self._zeros_end] = 0
@@ -65,6 +70,7 @@ class Layout:
             planes[first : first + step.channels, :-BORDER] = tile.gains[step.name][:, None]
         self._fill_edge_gains(planes, own)
         records = self._records.copy()
+        records["overflow"] = overflow
         for port, array in zip(program.ports, [*tile.inputs, tile.out], strict=True):
             self._connect(port, array, records, callers)
         halves = np.stack([records] * self.schedule.halves)
@@ -113,11 +119,13 @@ class Layout:
         has_work = records["entries"] > 0
         records["top"] = np.maximum(keep.top - top, 0)
         records["bottom"] = np.minimum(keep.bottom + bottom, self.shape.height) * has_work
-        first = np.clip((keep.left - left) // lanes, 0, self._vectors - _FEWEST_VECTORS)
+        first = np.clip((keep.left - left) // lanes, 0, self._vectors - program.fewest_vectors)
         first -= first % 2  # so that it starts on a cache line
         last = ceil_div(keep.right + right, lanes)
-        last = np.clip(last, first + _FEWEST_VECTORS, self._vectors)
+        last = np.clip(last, first + program.fewest_vectors, self._vectors)
         records["left"], records["right"] = first * lanes * _FLOAT, last * lanes * _FLOAT
+        records["needed_left"] = _FLOAT * (keep.left - left)
+        records["needed_right"] = _FLOAT * np.minimum(keep.right + right, self.shape.width)
         records["width"], records["pitch"] = _FLOAT * self.shape.width, _FLOAT * self._pitch
         for name in ("source_pitch", "times_pitch"):  # the program gave them in planes
             records[name] *= _FLOAT * self._pitch

@@ -14,11 +14,8 @@ class Target:
     lanes: int  # 32-bit numbers in a vector
     registers: int
     bf16_dot: bool  # without the instruction, bf16 is emulated: the same numbers, more slowly
-
-    @property
-    def bf16_is_faster(self) -> bool:
-        """Intel's cores issue the dot product no faster than two fp32 multiply-adds."""
-        return self.bf16_dot and self.cpu.startswith("znver")
+    has_int16: bool = False  # x86's instructions for 16-bit integers, on whole vectors
+    int16_dot: bool = False  # one instruction multiplies them and adds to a sum
 
 
 @cache
@@ -30,7 +27,19 @@ def host_target() -> Target:
         lanes, registers = 8, 16
     else:
         lanes, registers = 4, 16 if triple.startswith("x86") else 32
-    bf16_dot = bool(features.get("avx512bf16"))
+    wide = lanes == 16
     return Target(
-        triple, binding.get_host_cpu_name(), features.flatten(), lanes, registers, bf16_dot
+        triple,
+        binding.get_host_cpu_name(),
+        features.flatten(),
+        lanes,
+        registers,
+        bf16_dot=bool(features.get("avx512bf16")),
+        has_int16=bool(features.get("avx512bw" if wide else "avx2")),
+        int16_dot=bool(features.get("avx512vnni" if wide else "avxvnni")),
     )
+
+
+def held_to_avx2(target: Target) -> Target:
+    """As the processors that have nothing newer would run it."""
+    return Target(target.triple, "haswell", "", 8, 16, bf16_dot=False, has_int16=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.engines.cpu.numbers import FP32, NumberFormat
+from upscale.engines.cpu.method import Method, method_for
+from upscale.engines.cpu.numbers import FIXED, FP32, NumberFormat
 from upscale.engines.lowering import GROUP, Product, Step, last_reader_numbers
 from upscale.system.arithmetic import rounded_up
 
@@ -21,23 +22,11 @@ class Usage:
     margin: list[int] = field(default_factory=lambda: [0, 0, 0, 0])  # top, left, bottom, right
     fp32_planes: int = 0
     packed_planes: int = 0  # a second copy, for the products that take a narrower format
+    method: Method | None = None  # of a product
 
     @property
     def planes(self) -> int:
         return self.fp32_planes + self.packed_planes
-
-
-def operand_format(step: Step, numbers: NumberFormat) -> NumberFormat:
-    """The format in which a step reads its terms' rows.
-
-    The picture itself, and the skip that blends it, stay exact: bf16 would band them. The tied
-    kernel reads fp32 too, and narrows it only after its transform.
-    """
-    if not isinstance(step, Product) or step.depthwise or step.orbits:
-        return FP32
-    sources = [read.source for read in step.terms]
-    features = all(isinstance(s, Product) and s.channels > 3 and not s.orbits for s in sources)
-    return numbers if features else FP32
 
 
 def trace_usage(steps: list[Step], numbers: NumberFormat) -> dict[Step, Usage]:
@@ -46,16 +35,30 @@ def trace_usage(steps: list[Step], numbers: NumberFormat) -> dict[Step, Usage]:
     for step in steps:  # a step must wait for the lowest row that it reads
         usage[step].lag = max((usage[r.source].lag + abs(r.dy) for r in step.reads), default=0)
     for step in reversed(steps):
-        reader, operands = usage[step], operand_format(step, numbers)
-        narrowed = len(step.terms) if isinstance(step, Product) and operands != FP32 else 0
-        for index, (source, dy, dx, _) in enumerate(step.reads):  # its terms come first
+        reader = usage[step]
+        if isinstance(step, Product):
+            wanted = bool(reader.fp32_planes), bool(reader.packed_planes)
+            reader.method = method_for(step, numbers, *wanted)
+        for (source, dy, dx, _), taken_as in zip(step.reads, _formats(step, reader), strict=True):
             use, planes = usage[source], rounded_up(source.channels, GROUP)
             use.carried = max(use.carried, reader.lag + abs(dy) - use.lag)
             use.reach = max(use.reach, abs(dy))
             top, left, bottom, right = reader.margin
             use.margin = list(map(max, use.margin, (top - dy, left - dx, bottom + dy, right + dx)))
-            if index < narrowed:
-                use.packed_planes = planes // operands.per_lane
-            else:
+            if taken_as == FP32:
                 use.fp32_planes = planes
+            else:
+                use.packed_planes = planes // taken_as.per_lane
     return usage
+
+
+def _formats(step: Step, use: Usage) -> list[NumberFormat]:
+    """The format of each of its reads."""
+    if not (isinstance(step, Product) and use.method):
+        return [FP32] * len(step.reads)
+    formats = [use.method.reads] * len(step.terms)
+    if step.times:
+        formats.append(FP32)
+    if step.plus:
+        formats.append(FIXED if use.method.finish.in_integers else FP32)
+    return formats

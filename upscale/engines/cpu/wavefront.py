@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from llvmlite import ir
 
 from upscale.engines.cpu.emit import Code, Value, Variable
-from upscale.engines.cpu.kernels import RECORD
+from upscale.engines.cpu.record import RECORD
 from upscale.engines.cpu.target import Target
 
 # `progress` counts each band's finished steps. Its entries are a cache line apart.
 JOB = (
     *("records", "steps", "entries", "rows", "band_rows", "threads"),
     *("origin", "direction", "meeting", "other_progress"),
-    *("progress", "cancelled", "sleep", "sleep_time"),
+    *("progress", "cancelled", "sleep", "sleep_time", "table_bytes"),
 )
 PROGRESS_STRIDE = 8
 _SPINS = 3_000  # some 50 µs, which is what a sleep costs; the other thread may need this very core
@@ -27,11 +27,11 @@ _SPINS = 3_000  # some 50 µs, which is what a sleep costs; the other thread may
 
 @dataclass(frozen=True)
 class Wavefront:
-    """`kernel(job, first band, stop band, addresses)`; `addresses` is room for one row's table."""
+    """`kernel(job, first band, stop band, room)`; `room` is for two rows' tables and a panel."""
 
     def emit(self, target: Target) -> str:
         code = Code(4)
-        job, (first, stop, addresses) = code.fields(code.arguments[0], JOB), code.arguments[1:]
+        job, (first, stop, room) = code.fields(code.arguments[0], JOB), code.arguments[1:]
 
         def progress(band: Value, whose: str = "progress") -> Value:
             return job[whose] + band * (8 * PROGRESS_STRIDE)
@@ -60,12 +60,29 @@ class Wavefront:
             bottom = (top + job["band_rows"]).at_most(step["bottom"])
             with code.when((bottom > job["meeting"]) & (bottom > top)):
                 wait(band, index - 1, "other_progress")
-            with code.when(wanted()), code.count(top.at_least(step["top"]), bottom) as place:
-                y = job["origin"] + place * job["direction"]
-                entries = job["entries"] + step["first_entry"] * 16
-                with code.count(0, step["entries"]) as k:
-                    row = job["rows"].item(entries.item(k * 2) + y)
-                    (addresses + k * 8).store(row + entries.item(k * 2 + 1))
-                step["kernel"].call(record, addresses)
+            start = top.at_least(step["top"])
+            with code.when(wanted() & (start < bottom)):
+                _make_rows(job, record, start, bottom, room)
             progress(band).release(index + 1)
         return code.finish()
+
+
+def _make_rows(
+    job: dict[str, Value], record: Value, start: Value, stop: Value, room: Value
+) -> None:
+    """Each row's addresses are listed one row early, so that its kernel can fetch them ahead."""
+    code, step = record.code, record.code.fields(record, RECORD)
+    entries = job["entries"] + step["first_entry"] * 16
+
+    def table(place: Value) -> Value:
+        return room + (place & 1) * job["table_bytes"]
+
+    with code.count(start - 1, stop) as place:
+        coming = (place + 1).at_most(stop - 1)
+        with code.when(coming > place):
+            rows = job["rows"] + (job["origin"] + coming * job["direction"]) * 8
+            addresses = table(coming)
+            with code.count(0, step["entries"]) as k:
+                (addresses + k * 8).store(rows.item(entries.item(k * 2)) + entries.item(k * 2 + 1))
+        with code.when(place > start - 1):
+            step["kernel"].call(record, table(place), table(coming), room + job["table_bytes"] * 2)

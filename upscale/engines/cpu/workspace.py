@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from upscale.engines.cpu.kernels import BORDER, CACHE_LINE
+from upscale.engines.cpu.record import BORDER, CACHE_LINE
 
 LINE = CACHE_LINE // 4  # floats
 Number = TypeVar("Number", bound=np.generic)
@@ -21,6 +21,13 @@ class Workspace:
     def __init__(self) -> None:
         self._floats = np.zeros(0, np.float32)
         self._pitch = self._bordered = 0
+        self._rooms = np.zeros(0, np.uint8)
+
+    def rooms(self, threads: int, size: int) -> NDArray[np.uint8]:
+        """Bytes for each thread alone. `size` is in whole cache lines."""
+        if len(self._rooms) < threads * size:
+            self._rooms = aligned_zeros(threads * size, np.uint8)
+        return self._rooms[: threads * size].reshape(threads, size)
 
     def planes(self, count: int, pitch: int) -> NDArray[np.float32]:
         """Each ends in zeros: the next plane's left border, which nobody may write."""

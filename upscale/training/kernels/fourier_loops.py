@@ -7,12 +7,14 @@ sum, alternating sum to alternating sum, and among the real and imaginary differ
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from llvmlite import ir
 from numpy.typing import NDArray
 
-from upscale.engines.cpu.emit import INT32, Value, Variable
+from upscale.engines.cpu.emit import FLOAT, INT32, Value, Variable
+from upscale.engines.cpu.numbers import pair_products
 from upscale.networks import fourier
 from upscale.training.kernels.geometry import Geometry, Runs
-from upscale.training.kernels.loops import Finish, Loops, Order, Sums, pair_products
+from upscale.training.kernels.loops import Finish, Loops, Order, Sums
 
 _LINKS = ((0, 0), (1, 1), (2, 2), (3, 2), (2, 3), (3, 3))  # a result's part, and a term's
 _PIXELS = 2  # in a register tile
@@ -51,13 +53,20 @@ class FourierLoops(Loops):
         if shape.shifts and not backward:
             inside, zeros = code.table(self._taps_inside()).item(pixel), code.table([0] * lanes)
 
-        def vector(first: int) -> Value:
-            if backward or not shape.shifts:
-                return read(code.value(first), lanes)
+        def shifted(first: int, count: int) -> Value:
             number = first // len(shape.taps[0].channels)
             dy, dx, _ = shape.taps[number]
             moved = origin + 4 * ((dy * shape.width + dx) * shape.inputs + first)
-            return self.load(((inside & 1 << number) > 0).choose(moved, zeros), lanes)
+            address = ((inside & 1 << number) > 0).choose(moved, zeros)
+            return address.load(ir.VectorType(FLOAT, count))
+
+        def vector(first: int) -> Value:
+            if backward or not shape.shifts:
+                return read(code.value(first), lanes)
+            if len(shape.taps[0].channels) % lanes == 0:
+                return shifted(first, lanes)
+            half = lanes // 2  # the halves may take different steps
+            return shifted(first, half).shuffled(range(lanes), shifted(first + half, half))
 
         for index, run in enumerate(runs):
             for part, floats in enumerate(fourier.transformed(*map(vector, run))):

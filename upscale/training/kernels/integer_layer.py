@@ -37,7 +37,7 @@ class IntegerLayer:
             *sides, conv.sources[0].channels, conv.channels, conv.taps, conv.slope, lanes
         )
         self._transforms: list[Tensor] = []
-        if orbits and conv.size == 1 and len(conv.taps[0].channels) % lanes == 0:
+        if orbits and conv.size == 1 and len(conv.taps[0].channels) % (lanes // 2) == 0:
             runs = _runs(orbits.columns, lanes), _runs(order.argsort()[orbits.rows], lanes)
             if all(runs):
                 shape = replace(shape, input_runs=runs[0], output_runs=runs[1])

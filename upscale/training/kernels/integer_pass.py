@@ -13,6 +13,7 @@ from upscale.networks.operations import Add, Conv, Enlarge, Image, Node, Offset
 from upscale.networks.symmetry import free_orbits
 from upscale.training.kernels.integer_layer import IntegerLayer
 from upscale.training.kernels.layer import Scratch
+from upscale.training.kernels.regrouping import Regrouping
 from upscale.training.losses import Loss
 from upscale.training.parameters import Tensors
 
@@ -27,6 +28,8 @@ class IntegerPass:
     """
 
     def __init__(self, network: Network, size: torch.Size, tied: bool, target: Target) -> None:
+        self._regrouping = Regrouping(network, tied, target.lanes)
+        network = self._regrouping.network
         self._network, self._patches = network, _patches_at_once(network, size)
         size = torch.Size([self._patches, *size[1:]])
         # A convolution does the work of the addition or pixel shuffle that alone reads it.
@@ -52,6 +55,7 @@ class IntegerPass:
     def __call__(
         self, weights: Mapping[str, Tensor], small: Tensor, truth: Tensor, loss: Loss
     ) -> tuple[Tensor, Tensors]:
+        weights = self._regrouping.there(weights)
         for layer in self._layers.values():
             layer.start_step(weights)
         self._gradients = {}
@@ -59,7 +63,7 @@ class IntegerPass:
         total = torch.stack([self._there_and_back(weights, *piece, loss) for piece in pieces]).sum()
         for layer in self._layers.values():
             self._gradients |= layer.gradients()
-        return total, self._gradients
+        return total, self._regrouping.back(self._gradients)
 
     def _there_and_back(
         self, weights: Mapping[str, Tensor], small: Tensor, truth: Tensor, loss_of: Loss

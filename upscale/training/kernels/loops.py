@@ -7,8 +7,9 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from upscale.engines.cpu.emit import FLOAT, INT32, Code, Value, Variable
-from upscale.engines.cpu.kernels import CACHE_LINE
+from upscale.engines.cpu.emit import FLOAT, INT16, INT32, Code, Value, Variable
+from upscale.engines.cpu.numbers import pair_products
+from upscale.engines.cpu.record import CACHE_LINE
 from upscale.engines.cpu.target import Target
 from upscale.networks.operations import Tap
 from upscale.system.arithmetic import ceil_div
@@ -17,7 +18,6 @@ from upscale.training.kernels.geometry import Geometry
 LEVELS = 4095
 _MOST_SUM = 2**31 - 1
 MOST_PAIRS = _MOST_SUM // (2 * LEVELS**2)
-_INT16 = ir.IntType(16)
 _ROUNDER = 1.5 * 2**23  # adding it leaves the nearest integer in a float's lowest bits
 
 
@@ -94,7 +94,7 @@ class Loops:
             (at["levels"] + 2 + first * 2).store(self._rounded(floats, scale))
         with code.count(0, len(order)) as index:
             place = at["backward_order" if backward else "forward_order"].item(index)
-            (at["packed"] + index * 2).store((at["levels"] + place * 2).load(_INT16))
+            (at["packed"] + index * 2).store((at["levels"] + place * 2).load(INT16))
         return unit
 
     @classmethod
@@ -143,7 +143,7 @@ class Loops:
 
     def _rounded(self, floats: Value, scale: Value) -> Value:
         bits = floats.multiply_add(scale, _ROUNDER).cast("bitcast", self._sums)
-        return bits.cast("trunc", ir.VectorType(_INT16, self._lanes))
+        return bits.cast("trunc", ir.VectorType(INT16, self._lanes))
 
     def pair_up(self, levels: Value, places: Sequence[int], channels: int, pairs: Value) -> None:
         code, shape = self.code, self._shape
@@ -152,7 +152,7 @@ class Loops:
             source = levels + table.item(index) * (2 * channels)
             for first, count in self._pieces(channels, 8 * self._lanes):
                 for offset, size in self._vectors(count, 2):
-                    at, kind = source + (first + offset) * 2, ir.VectorType(_INT16, size)
+                    at, kind = source + (first + offset) * 2, ir.VectorType(INT16, size)
                     order = [lane + side for lane in range(size) for side in (0, size)]
                     both = at.load(kind).shuffled(order, (at + below).load(kind))
                     (pairs + (index * channels + first + offset) * 4).store(both)
@@ -241,13 +241,3 @@ class Loops:
     def _vectors(self, total: int, at_once: int = 1) -> Iterator[tuple[int, int]]:
         size = at_once * self._lanes
         return ((start, min(size, total - start)) for start in range(0, total, size))
-
-
-def pair_products(a: Value, b: Value) -> Value:
-    """LLVM knows this shape as one instruction, x86's `pmaddwd`."""
-    count = 2 * a.type.count
-    halves, wide = ir.VectorType(_INT16, count), ir.VectorType(INT32, count)
-    products = a.cast("bitcast", halves).cast("sext", wide) * b.cast("bitcast", halves).cast(
-        "sext", wide
-    )
-    return products.shuffled(range(0, count, 2)) + products.shuffled(range(1, count, 2))
