@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,12 +20,11 @@ from upscale import Upscaler
 from upscale.engines.cpu.engine import CpuEngine
 from upscale.engines.cpu.layout import Layout
 from upscale.engines.cpu.numbers import FP32
-from upscale.engines.cpu.program import Program
 from upscale.engines.cpu.schedule import Shape
-from upscale.engines.cpu.target import host_target
 from upscale.engines.cpu.workspace import Workspace
 from upscale.images.description import FrameBands
-from upscale.images.read import inspect, read_frames
+from upscale.images.formats import format_named
+from upscale.images.read import inspect
 from upscale.jobs.pictures import outcome
 from upscale.jobs.request import Request
 from upscale.networks import PRESETS
@@ -33,10 +33,12 @@ from upscale.pipeline.sizing import Goal
 from upscale.pipeline.tiling import tiled
 from upscale.predictors.graph import GraphPredictor
 from upscale.predictors.models import open_model
+from upscale.system.resources import usable_cores
 from upscale.weights.manifest import BUNDLED
 
 HERE = Path(__file__).resolve().parent
 SAMPLE = np.asarray(Image.open(HERE.parent / "samples" / "astronaut.png"))
+DEFAULT = "scnet-real"
 COMMAND = Path(sysconfig.get_path("scripts"), "upscale")
 # A small parent, since a child's peak memory starts from its parent's.
 WATCHER = (
@@ -76,7 +78,7 @@ def command(*args, turns=3, **options):
     )
 
 
-def job(source, *args, model="scnet-t", **options):
+def job(source, *args, model=DEFAULT, **options):
     return command(source, "-m", model, "--device", "cpu", "--overwrite", *args, **options)
 
 
@@ -87,13 +89,12 @@ def start_up():
     empty_cache = os.environ | {"XDG_CACHE_HOME": os.path.abspath("cache"), "HOME": os.getcwd()}
     yield "128×128, the first run, which compiles", f"{job(source, turns=1, env=empty_cache):.2f} s"
     yield "128×128", f"{job(source):.2f} s"
-    yield "128×128, scnet-real", f"{job(source, model='scnet-real'):.2f} s"
 
 
 def threads():
     pixels, upscalers = (
         picture(640, 360),
-        [Upscaler("scnet-t", device="cpu", threads=count) for count in (1, 2)],
+        [Upscaler(device="cpu", threads=count) for count in (1, 2)],
     )
     one, two = np.min(
         [[best(lambda u=u: u(pixels), 1) for u in upscalers] for _ in range(3)], axis=0
@@ -107,9 +108,9 @@ class WorkCounter(CpuEngine):
     done = needed = 0
 
     def run(self, network, tile, advance):
-        program = Program(network, self._weights, host_target(), FP32)
+        program = self.programs.get(network, FP32)
         layout = Layout(program, Shape.of(tile, program, 1))
-        steps = layout.place(Workspace(), tile)["records"][0]
+        steps = layout.place(Workspace(), tile, overflow=0)["records"][0]
         cost = program.work
         self.done += cost @ (
             (steps["bottom"] - steps["top"]) * (steps["right"] - steps["left"]) // 4
@@ -119,7 +120,7 @@ class WorkCounter(CpuEngine):
 
 
 def overlap():
-    for model in PRESETS:
+    for model in (DEFAULT, "scnet-t"):
         checkpoint = open_model(model).stored("run")[4].load()
         counter = WorkCounter(checkpoint.weights, 1)
         predictor = GraphPredictor(checkpoint.architecture.network, checkpoint.weights, counter)
@@ -141,46 +142,42 @@ def plain_script():
     ]
     theirs, ours = (
         best(lambda: subprocess.run(script, check=True), 2),
-        job(source, "-o", "ours.png"),
+        job(source, "-o", "ours.png", model="scnet-t"),
     )
     results = [np.asarray(Image.open(name), int) for name in ("plain.png", "ours.png")]
     if np.abs(results[0] - results[1]).mean() > 0.5:
         sys.exit("the plain script's result differs from ours")
     yield (
-        "640×360 against a plain PyTorch script",
+        "640×360, scnet-t, against a plain PyTorch script",
         f"{ours:.2f} s against {theirs:.2f} s: {theirs / ours:.1f}x",
     )
-    sizes = [os.path.getsize(name) / 1e6 for name in ("ours.png", "plain.png")]
-    yield "Its PNG against Pillow's", "{:.1f} MB against {:.1f} MB".format(*sizes)
 
 
-def files():
-    pixels, request = picture(1280, 720), Request(Goal(4), Settings(open_model("scnet-t")))
-    result = Upscaler("scnet-t", device="cpu")(pixels)
-    for source in map(Path, (saved("hd.png", pixels), saved("hd.jpg", pixels, quality=90))):
-
-        def read_and_write(source=source):
-            described = inspect(source)
-            list(read_frames(source, described))
-            large = outcome(described, request).picture
-            large.format.write(io.BytesIO(), large, [FrameBands([result])])
-
-        whole = job(source, turns=2)
-        yield (
-            f"Reading and writing {source.suffix}, 1280×720",
-            f"{best(read_and_write) / whole:.0%} of {whole:.2f} s",
+def formats():
+    pixels, model = picture(640, 360), open_model(DEFAULT)
+    source, result = Path(saved("source.png", pixels)), Upscaler(device="cpu")(pixels)
+    for name in ("png", "jpg", "tif", "bmp", "webp", "avif", "jxl", "gif"):
+        quality = 90 if name == "jxl" else 95 if name == "webp" else None
+        request = Request(Goal(4), Settings(model), format=format_named(name), quality=quality)
+        large = replace(outcome(inspect(source), request).picture, threads=usable_cores())
+        writing = best(
+            lambda large=large: large.format.write(io.BytesIO(), large, [FrameBands([result])])
         )
+        whole = job(source, "-o", f"large.{name}", *["--quality", quality] * bool(quality), turns=2)
+        yield f"640×360 to .{name}", f"{whole:.2f} s, of which writing is {writing / whole:.0%}"
+    ours, pillows = (os.path.getsize(name) for name in ("large.png", saved("pillow.png", result)))
+    yield "That PNG's size against Pillow's", f"{ours / pillows - 1:+.1%}"
 
 
 def folder():
     os.mkdir("many")
-    for index in range(1000):
+    for index in range(300):
         saved(f"many/{index}.png", picture(128, 128, index % 256))
-    large, upscaler = picture(1280, 720), Upscaler("scnet-t", device="cpu")
+    large, upscaler = picture(1280, 720), Upscaler(device="cpu")
     rate, seconds = 1280 * 720 / best(lambda: upscaler(large), 2), job("many", turns=1)
     yield (
-        "1,000 pictures of 128×128",
-        f"{seconds:.0f} s: {1000 * 128 * 128 / seconds / rate:.0%} of the large-picture rate",
+        "300 pictures of 128×128",
+        f"{seconds:.1f} s: {300 * 128 * 128 / seconds / rate:.0%} of the large-picture rate",
     )
     small = picture(128, 128)
     yield (
@@ -241,7 +238,7 @@ def busy_machine():
 def large_pictures():
     """The engine alone, on sizes at which the other runtimes run out of memory."""
     pixels = picture(1920, 1080)
-    for model in ("scnet-real", *PRESETS):
+    for model in (DEFAULT, *PRESETS):
         upscaler = Upscaler(model, device="cpu")
         seconds = best(lambda upscaler=upscaler: upscaler(pixels), 1)
         yield f"`Upscaler` on 1920×1080, {model}", f"{seconds:.1f} s"
@@ -250,18 +247,13 @@ def large_pictures():
 def memory():
     large = saved("large.png", picture(4000, 3000), compress_level=1)
     tenth = job(saved("tenth.png", picture(1265, 949)), turns=1)
-    for model, kind in [
-        ("scnet-t", "png"),
-        ("scnet-t", "tiff"),
-        ("scnet-t", "jpeg"),
-        *((m, "png") for m in ("scnet-real", *PRESETS) if m != "scnet-t"),
-    ]:
-        args = [COMMAND, large, "-m", model, "--device", "cpu", "--format", kind, "--quiet"]
+    for kind in ("png", "jpeg"):
+        args = [COMMAND, large, "--device", "cpu", "--format", kind, "--quiet"]
         started = time.perf_counter()
         peak = int(subprocess.check_output([sys.executable, "-c", WATCHER, *args]))
         seconds = time.perf_counter() - started
-        yield f"4000×3000 to {kind}, {model}", f"{peak / 1e9:.2f} GB, {seconds:.0f} s"
-        if (model, kind) == ("scnet-t", "png"):
+        yield f"4000×3000 to {kind}", f"{peak / 1e9:.2f} GB, {seconds:.0f} s"
+        if kind == "png":
             yield "Ten times the pixels", f"{seconds / tenth:.1f} times the time"
 
 
@@ -272,7 +264,7 @@ SECTIONS = {
         threads,
         overlap,
         plain_script,
-        files,
+        formats,
         folder,
         other_paths,
         busy_machine,

@@ -378,12 +378,12 @@ def test_a_job_that_cannot_fit_in_memory_is_refused():
 def test_an_output_that_cannot_stream_must_fit_in_memory(monkeypatch):
     monkeypatch.setattr(footprint, "usable_memory", lambda: 500_000_000)
     request = Request(Goal(4), Settings(open_model("scnet-t")))
-    png, jpeg = (
+    png, webp = (
         make_plan([Path(claiming(4000, 3000))], Destination(), request.in_format(name)).results[0]
-        for name in ("png", "jpeg")
+        for name in ("png", "webp")
     )
     assert png.error is None
-    assert "use --format png" in jpeg.error
+    assert "use --format png" in webp.error
 
 
 def test_sizes_and_their_names(photo):

@@ -55,6 +55,7 @@ class Description:
     plays: int = 1  # 0 is for ever
     lossy: bool = False
     quality: int | None = None  # that users ask of a lossy result
+    threads: int = 1  # that its writer may use
     left_out: tuple[str, ...] = ()  # warnings about parts that are not read
 
     @property

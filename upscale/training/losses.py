@@ -13,12 +13,21 @@ LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
 
 
 def absolute_loss(large: Tensor, truth: Tensor, luma_share: float = LUMA_SHARE) -> Tensor:
-    return _softened(_by_patch(large - truth, torch.abs, luma_share))
+    return _softened(_by_patch(large - truth, torch.abs, luma_share) + _tint(large, truth))
 
 
 def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
     """The root for each patch, so that the busiest patches do not take over."""
-    return _softened((_by_patch(large - truth, torch.square, LUMA_SHARE) + 1e-8).sqrt())
+    squares = _by_patch(large - truth, torch.square, LUMA_SHARE)
+    return _softened((squares + 1e-8).sqrt() + _tint(large, truth))
+
+
+def _tint(large: Tensor, truth: Tensor) -> Tensor:
+    """The colour in each patch that should be grey, which is nearly free beside an edge's error."""
+    tints = large.new_zeros(len(large))
+    (grey,) = (truth[..., 1:] == truth[..., :1]).flatten(1).all(1).nonzero(as_tuple=True)
+    colours = large[grey] - large[grey].mean(3, keepdim=True)
+    return tints.index_put((grey,), (colours.square().mean((1, 2, 3)) + 1e-6).sqrt() - 1e-3)
 
 
 def _softened(errors: Tensor) -> Tensor:

@@ -73,7 +73,7 @@ def scaled(step: Product, method: Method, units: Units) -> Scaled:
             raise OutOfRangeError  # only where a tied layer lies among untied ones
     if not finish.in_integers:
         constants["sum_unit"] = sum_unit.view(np.uint32)
-        return Scaled(matrix / sum_unit[:, None], step.bias / sum_unit, constants)
+        return Scaled(np.divide(matrix, sum_unit[:, None]), step.bias / sum_unit, constants)
     shift = np.minimum(np.floor(np.log2(units[step] / sum_unit)), _MOST_SHIFT)
     if shift.min() < _LEAST_SHIFT:
         raise OutOfRangeError

@@ -2,16 +2,19 @@
 
 import io
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import starmap
 from typing import Any, BinaryIO
 
+from upscale.images.bands import in_strips
 from upscale.images.colour import from_cmyk
-from upscale.images.description import Description, Frame
+from upscale.images.description import Description, Frame, FrameBands
 from upscale.images.jpeg_stream import stream_of
+from upscale.images.jpeg_strips import joined_strips, strip_rows
 from upscale.images.metadata import IPTC_RESOURCE, Metadata
 from upscale.images.pillow_format import PillowFormat, page_of
-from upscale.images.pixels import peak_of, widened
+from upscale.images.pixels import Pixels, peak_of, size_of, widened
 
 _DEFAULT_QUALITY = 95
 _SEGMENT_BYTES = 65500
@@ -20,6 +23,7 @@ _SEGMENT_BYTES = 65500
 class Jpeg(PillowFormat):
     name, extensions, signature = "JPEG", (".jpg", ".jpeg", ".jpe", ".jfif"), rb"\xff\xd8\xff"
     most_side, alpha, metadata = 65500, False, True
+    bytes_to_encode = 0
 
     def describe(self, file: BinaryIO) -> Description:
         try:
@@ -44,6 +48,19 @@ class Jpeg(PillowFormat):
         if page.cmyk:  # Adobe stores inks inverted
             pixels = from_cmyk(peak_of(page.dtype) - pixels, page.cmyk_profile)
         yield Frame(pixels)
+
+    def write(self, file: BinaryIO, picture: Description, frames: Iterable[FrameBands]) -> None:
+        (page,), (width, _) = picture.pages, picture.pages[0].size
+
+        def coded(number: int, strip: Pixels) -> bytes:
+            metadata = Metadata() if number else page.metadata
+            part, data = replace(page, size=size_of(strip), metadata=metadata), io.BytesIO()
+            PillowFormat.write(self, data, replace(picture, pages=(part,)), [FrameBands([strip])])
+            return data.getvalue()
+
+        for bands, _ in frames:
+            strips = enumerate(in_strips(bands, strip_rows(width)))
+            file.writelines(joined_strips(starmap(coded, strips), page.size))
 
     def save_options(self, picture: Description) -> dict[str, Any]:
         metadata = picture.pages[0].metadata

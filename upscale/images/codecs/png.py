@@ -1,7 +1,7 @@
 """PNG and APNG.
 
 Our writer takes bands as they finish and holds 16-bit colour. It is many times faster than
-Pillow's, for somewhat larger files.
+Pillow's, for files of the same size.
 """
 
 import struct
@@ -12,19 +12,19 @@ from itertools import count
 from typing import Any, BinaryIO
 
 import numpy as np
-from isal import isal_zlib
 from PIL import Image, PngImagePlugin
 from PIL.PngImagePlugin import Blend
+from zlib_ng import zlib_ng
 
 from upscale.images.animation import Piece, composited
-from upscale.images.bands import in_strips
 from upscale.images.box import Box
 from upscale.images.description import DEEP_ANIMATION, Description, Frame, FrameBands, Page
 from upscale.images.exif import PREFIX as EXIF_PREFIX
 from upscale.images.format import DamagedError
 from upscale.images.metadata import Chunk
 from upscale.images.pillow_format import PillowFormat, page_of
-from upscale.images.pixels import Pixels, as_type, from_pillow
+from upscale.images.pixels import as_type, from_pillow
+from upscale.images.png_rows import compressed
 from upscale.images.vips import vips
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -32,8 +32,6 @@ COLOUR_CHUNKS = (b"gAMA", b"cHRM", b"sRGB", b"cICP", b"mDCV", b"cLLI")
 TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 XMP_KEYWORD = b"XML:com.adobe.xmp\0"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}
-_UP_FILTER = 2
-_STRIP_BYTES = 1 << 20
 _METRES_PER_INCH = 0.0254
 _MOST_TEXT_BYTES = 1 << 24
 
@@ -154,7 +152,7 @@ def _small_chunks(file: BinaryIO) -> list[Chunk]:
 
 def _write_png(file: BinaryIO, picture: Description, frames: Iterable[FrameBands]) -> None:
     def write(tag: bytes, data: bytes) -> None:
-        checksum = isal_zlib.crc32(data, isal_zlib.crc32(tag))
+        checksum = zlib_ng.crc32(data, zlib_ng.crc32(tag))
         file.writelines([struct.pack(">I4s", len(data), tag), data, struct.pack(">I", checksum)])
 
     page, animated = picture.pages[0], picture.frames > 1
@@ -172,7 +170,7 @@ def _write_png(file: BinaryIO, picture: Description, frames: Iterable[FrameBands
             seconds = Fraction(min(milliseconds / 1000, 0xFFFF))
             delay = seconds.limit_denominator(0xFFFF // (int(seconds) + 1) or 1).as_integer_ratio()
             write(b"fcTL", struct.pack(">5I2H2B", next(sequence), *page.size, 0, 0, *delay, 0, 0))
-        for data in filter(None, _compressed(bands, page)):
+        for data in compressed(bands, page, picture.threads):
             if index:
                 write(b"fdAT", struct.pack(">I", next(sequence)) + data)
             else:
@@ -184,7 +182,7 @@ def _metadata_chunks(page: Page) -> Iterator[Chunk]:
     metadata = page.metadata
     yield from metadata.colour_chunks
     if metadata.icc:
-        yield b"iCCP", b"ICC profile\0\0" + isal_zlib.compress(metadata.icc)
+        yield b"iCCP", b"ICC profile\0\0" + zlib_ng.compress(metadata.icc)
     if metadata.dpi:
         yield (
             b"pHYs",
@@ -195,24 +193,6 @@ def _metadata_chunks(page: Page) -> Iterator[Chunk]:
     if metadata.xmp:
         yield b"iTXt", XMP_KEYWORD + bytes(4) + metadata.xmp
     yield from metadata.other_chunks
-
-
-def _compressed(bands: Iterable[Pixels], page: Page) -> Iterator[bytes]:
-    row_bytes = page.size[0] * page.channels * page.bits // 8
-    compressor, above = isal_zlib.compressobj(1), np.zeros(row_bytes, np.uint8)
-    for strip in in_strips(bands, max(_STRIP_BYTES // row_bytes, 1)):
-        rows = (
-            np.ascontiguousarray(strip, strip.dtype.newbyteorder(">"))
-            .view(np.uint8)
-            .reshape(-1, row_bytes)
-        )
-        filtered = np.empty((len(rows), 1 + row_bytes), np.uint8)
-        filtered[:, 0] = _UP_FILTER
-        np.subtract(rows[0], above, out=filtered[0, 1:])
-        np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-        above = rows[-1].copy()
-        yield compressor.compress(filtered.data)
-    yield compressor.flush()
 
 
 FORMAT = Png()

@@ -14,6 +14,7 @@ from upscale.images.description import Description, FrameBands
 from upscale.images.exif import Entry, Exif
 from upscale.images.metadata import Metadata
 from upscale.images.pixels import Pixels
+from upscale.system.threads import made_ahead
 
 # In a TIFF, EXIF's first directory is shared with the tags that lay out the pixels.
 DESCRIPTIVE_TAGS = {
@@ -33,7 +34,7 @@ DESCRIPTIVE_TAGS = {
 DIRECTORIES = (IFD.Exif, IFD.GPSInfo)
 XMP_TAG = 700
 _CLASSIC_TYPES = range(1, 13)
-_STRIP_BYTES = 1 << 18
+_STRIP_BYTES = 1 << 19
 _CLASSIC_BYTES = 3_500_000_000  # with room for data that does not compress
 
 
@@ -51,7 +52,7 @@ def write_tiff(file: BinaryIO, picture: Description, frames: Iterable[FrameBands
             (width, height), metadata = page.size, page.metadata
             rows = max(_STRIP_BYTES // (width * page.channels * page.bits // 8), 1)
             writer.write(
-                [_strips(bands, rows)],
+                [made_ahead(_deflated, in_strips(bands, rows), picture.threads)],
                 is_batch=True,
                 shape=(height, width, page.channels) if page.channels > 1 else (height, width),
                 dtype=page.dtype,
@@ -91,12 +92,11 @@ def _extra_tags(metadata: Metadata, big: bool) -> Iterator[tuple[int, int | str,
         yield XMP_TAG, "B", len(metadata.xmp), metadata.xmp
 
 
-def _strips(bands: Iterable[Pixels], rows: int) -> Iterator[bytes]:
-    for strip in in_strips(bands, rows):
-        stored = np.array(strip, strip.dtype.newbyteorder("<"), order="C")
-        if strip.dtype.kind == "u":
-            stored[:, 1:] -= strip[:, :-1]  # TIFF's horizontal predictor
-        yield isal_zlib.compress(stored.data, 1)
+def _deflated(strip: Pixels) -> bytes:
+    stored = np.array(strip, strip.dtype.newbyteorder("<"), order="C")
+    if strip.dtype.kind == "u":
+        stored[:, 1:] -= strip[:, :-1]  # TIFF's horizontal predictor
+    return isal_zlib.compress(stored.data, 1)
 
 
 def _append_exif_directories(file: BinaryIO, picture: Description) -> None:
