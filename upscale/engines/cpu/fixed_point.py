@@ -20,7 +20,6 @@ Units = dict[Step, Floats]
 # Times the probe's peak. A product of two maps overshoots by its factors' product.
 _ROOM, _ROOM_AFTER_A_PRODUCT, _ROOM_OF_A_PRODUCT = 2, 3, 5
 _MOST_SUM = 2**31 - 1
-_MOST_WEIGHT = 16000  # a transform's factor may be twice a weight
 _MOST_ROUNDING = 2  # that a weight gains from the rounding of its transform's factors
 _LEAST_SHIFT, _MOST_SHIFT = 4, 20
 _UNIT_BITS = 5
@@ -59,11 +58,14 @@ def scaled(step: Product, method: Method, units: Units) -> Scaled:
         constants["per_unit"] = (1 / units[step]).view(np.uint32)
     if method.operands != FIXED:
         return Scaled(step.matrix, step.bias, constants)
-    share = FIXED.share_in_sum(method.transform.terms) if method.transform else 1
+    transform = method.transform
+    share = transform.share if transform else 1
+    limits = [transform.most_weight(read.dy) if transform else INT16_LIMIT for read in step.terms]
+    most_weights = np.repeat(np.array(limits, "f"), [len(read.channels) for read in step.terms])
     inputs = np.hstack([units[r.source][r.channels.start : r.channels.stop] for r in step.terms])
     matrix = step.matrix * (inputs / np.float32(share))
     plus = units[step.plus] if finish.in_integers and step.plus else np.zeros_like(step.bias)
-    sum_unit = _least_sum_unit(matrix, step.bias, plus, 2**15 * share)
+    sum_unit = _least_sum_unit(matrix, step.bias, plus, 2**15 * share, most_weights)
     if step.orbits:
         rows, columns = step.orbits
         sum_unit[rows] = sum_unit[rows].max(1, keepdims=True)
@@ -103,15 +105,17 @@ def _multiplies_maps(step: Step) -> bool:
     return isinstance(step, Product) and isinstance(step.times, Product)
 
 
-def _least_sum_unit(matrix: Floats, bias: Floats, plus: Floats, most_operand: float) -> Floats:
+def _least_sum_unit(
+    matrix: Floats, bias: Floats, plus: Floats, most_operand: float, most_weights: Floats
+) -> Floats:
     """For each row, the finest unit in which its weights fit, and its sum whatever the input."""
     sizes = np.abs(matrix)
     worst = sizes.sum(1) * most_operand + np.abs(bias) + plus * 2**15
     room = 0.999 * _MOST_SUM - _MOST_ROUNDING * matrix.shape[1] * most_operand - 2**_MOST_SHIFT
     if room < _MOST_SUM / 4:
         raise OutOfRangeError
-    largest = np.maximum(sizes.max(1), plus / 2)
-    least: Floats = np.maximum(worst / room, largest / _MOST_WEIGHT) + np.float32(1e-30)
+    largest = np.maximum((sizes / most_weights).max(1), plus / INT16_LIMIT)
+    least: Floats = np.maximum(worst / room, largest) + np.float32(1e-30)
     return least
 
 

@@ -66,9 +66,9 @@ def _transform_for(step: Product, operands: NumberFormat, finish: Finish) -> Tra
         rows_fit = finish.together == 1 or _share_lanes(step.orbits.rows)
         if rows_fit and (not paired_inputs or _share_lanes(step.orbits.columns)):
             return Fourier()
-    reads = list(step.terms)
-    in_threes = reads == [read._replace(dx=dx) for read in reads[::3] for dx in (-1, 0, 1)]
-    return Winograd() if in_threes and step.channels > GROUP else None
+    first, steps = next(iter(step.terms)), (-1, 0, 1)
+    is_3x3 = list(step.terms) == [first._replace(dy=dy, dx=dx) for dy in steps for dx in steps]
+    return Winograd() if is_3x3 and step.channels > GROUP else None
 
 
 def _share_lanes(orbits: Indices) -> bool:

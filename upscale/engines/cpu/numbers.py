@@ -31,8 +31,8 @@ class NumberFormat:
         """The format in which a transform reads its inputs."""
         return FP32
 
-    def addend(self, operand: Value, terms: int) -> Value:
-        """An operand, as a transform takes it into a sum of so many `terms`."""
+    def addend(self, operand: Value, share: float) -> Value:
+        """An operand, as a transform adds it to others. Only integers are cut to their `share`."""
         return operand
 
     def packed(self, channels: Sequence[Value]) -> Value:
@@ -87,12 +87,8 @@ class Int16(NumberFormat):
     def for_adding(self) -> NumberFormat:
         return self
 
-    def addend(self, operand: Value, terms: int) -> Value:
-        return rounded_share(operand.as_lanes(INT16), self.share_in_sum(terms))
-
-    def share_in_sum(self, terms: int) -> float:
-        """A little under an equal share, which would round many halves and all of them up."""
-        return (2**15 - 2**9) // terms / 2**15
+    def addend(self, operand: Value, share: float) -> Value:
+        return rounded_share(operand.as_lanes(INT16), share)
 
     def packed(self, channels: Sequence[Value]) -> Value:
         name = f"llvm.lrint.v{channels[0].type.count}i32"

@@ -76,11 +76,14 @@ class Packer:
             entries = planes[columns[::per_lane].ravel() // per_lane]
         else:
             channels, spare = np.arange(len(constants))[:, None], len(constants) - step.channels
-            width = len(next(iter(step.terms)).channels)
-            threes = product.matrix.reshape(step.channels, -1, 3, width).swapaxes(2, 3)
-            weights = np.pad(threes.reshape(step.channels, -1, 3), ((0, spare), (0, 0), (0, 0)))
+            # Plane by plane: the rows above, below and in the middle, which is `crossing`'s order.
+            order, per_lane = [0, 2, 1], method.reads.per_lane
+            taps = product.matrix.reshape(step.channels, 3, 3, -1, per_lane)[:, order]
+            threes = taps.transpose(0, 3, 1, 4, 2).reshape(step.channels, -1, 3)
+            weights = np.pad(threes, ((0, spare), (0, 0), (0, 0)))
             bias = np.pad(product.bias, (0, spare))
-            entries = np.vstack([self._planes(read, method) for read in step.terms if not read.dx])
+            by_row = np.stack([self._planes(read, method) for read in step.terms if not read.dx])
+            entries = by_row[order].swapaxes(0, 1).reshape(-1, 4)
         rows, depth, _ = weights.shape
         kernel = PanelKernel(method.transform, rows, depth, method.operands, method.finish)
         packed = kernel.packed(weights, bias, constants, channels, self._target)

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 from llvmlite import ir
 
+from upscale.engines.cpu.crossing import PERIOD, excess_of_weights
 from upscale.engines.cpu.emit import INT, INT32, Code, Value, Variable
 from upscale.engines.cpu.finish import Finish, Writer
-from upscale.engines.cpu.numbers import FIXED, Bits, Floats, NumberFormat
+from upscale.engines.cpu.numbers import FIXED, Bits, Floats, NumberFormat, pair_products
 from upscale.engines.cpu.prefetch import Prefetcher
 from upscale.engines.cpu.record import ARGUMENTS, CACHE_LINE, RECORD
 from upscale.engines.cpu.register_tile import RegisterTile
@@ -45,14 +46,17 @@ class PanelKernel:
         factors = np.zeros((self.rows, transform.parts, self.depth * numbers.per_lane), "f")
         factors[:, :, : self.columns] = transform.factors @ weights.swapaxes(1, 2)
         starts = numbers.packed_sums(bias[channels] @ transform.starts)
-        bits = np.concatenate([starts[..., None], numbers.packed_weights(factors)], 2)
+        lines = numbers.packed_weights(factors)
+        if self.crosses(target):
+            starts = starts - excess_of_weights(lines)
+        bits = np.concatenate([starts[..., None], lines], 2)
         by_group = bits.reshape(self.rows // group, group, -1).swapaxes(1, 2)
         by_row = np.hstack([constants[channels[:, 0]], channels.astype(np.uint32)])
         blocks = self.rows // self.block(target)
         return np.hstack([by_group.reshape(blocks, -1), by_row.reshape(blocks, -1)])
 
     def panel_bytes(self, target: Target) -> int:
-        lines = self.transform.parts * (self.depth + self.block(target))
+        lines = self.transform.parts * (self.depth + self.block(target) + 1)
         return rounded_up(lines * VECTORS * 4 * target.lanes, CACHE_LINE)
 
     def emit(self, target: Target) -> str:
@@ -75,6 +79,9 @@ class PanelKernel:
     def depth(self) -> int:
         """The lines of operands in a part."""
         return ceil_div(self.columns, self.numbers.per_lane)
+
+    def crosses(self, target: Target) -> bool:
+        return self.transform.crosses and self.numbers == FIXED and target.has_idle_adders
 
     def group(self, target: Target) -> int:
         """The rows in a register tile."""
@@ -103,9 +110,14 @@ class _Tile:
         self._size = 4 * target.lanes  # bytes, of a vector
         self._line = vectors * self._size
         self._weights = Variable(step["weights"])
+        # After the parts come a line for each of them, which crossing needs, and the results.
+        self._offsets = self._panel + kernel.transform.parts * kernel.depth * self._line
+        self._results = self._offsets + kernel.transform.parts * self._line
 
     def emit(self) -> None:
         self._gather()
+        if self._kernel.crosses(self._target):
+            self._prepare_crossing()
         with self._writer.tile(self._x, self._vectors * self._kernel.transform.span):
             self._multiply()
 
@@ -118,7 +130,7 @@ class _Tile:
         in_a_lane = kernel.numbers.per_lane // stored.per_lane
         entries = self._code.arguments[1] + self._step["entries"] * 8 - reads * entry_bytes
 
-        addend = partial(stored.addend, terms=transform.terms)
+        addend = partial(stored.addend, share=transform.share)
 
         def parts(planes: list[Value], v: int) -> list[Value]:
             def read(plane: int, dx: int) -> Value:
@@ -141,11 +153,23 @@ class _Tile:
                     operand = kernel.numbers.packed(values) if in_a_lane > 1 else values[0]
                     (line + (part * kernel.depth * self._line + v * self._size)).store(operand)
 
+    def _prepare_crossing(self) -> None:
+        """For each part, the opposite of what crossing adds to every row."""
+        kernel, code, line = self._kernel, self._code, self._line
+        vector = ir.VectorType(INT32, self._target.lanes)
+        with code.count(0, kernel.transform.parts) as part:
+            for v in range(self._vectors):
+                first = self._panel + part * (kernel.depth * line) + v * self._size
+                total = Variable(code.value(0, vector))
+                with code.count(first, first + kernel.depth * line, PERIOD * line) as top:
+                    total.value -= pair_products(top.load(vector), (top + line).load(vector))
+                (self._offsets + part * line + v * self._size).store(total.value)
+
     def _multiply(self) -> None:
         kernel, code, line = self._kernel, self._code, self._line
         group, block = kernel.group(self._target), kernel.block(self._target)
         parts = kernel.transform.parts
-        results, row_bytes = self._panel + parts * kernel.depth * line, parts * line
+        results, row_bytes = self._results, parts * line
         end, rounds = results + block * row_bytes, kernel.rows // group * parts
         channels = ceil_div(kernel.transform.planes * kernel.rows, rounds)
         width = line * kernel.transform.span
@@ -153,23 +177,27 @@ class _Tile:
         with code.count(0, kernel.rows // block):
             with code.count(results, end, group * row_bytes) as top, code.count(0, parts) as part:
                 prefetcher.fetch_a_share()
-                tile = self._sums(self._panel + part * (kernel.depth * line))
+                tile = self._sums(part)
                 for row in range(group):
                     for v, total in enumerate(tile.row(row)):
                         (top + part * line + (row * row_bytes + v * self._size)).store(total)
             with code.count(results, end, kernel.finish.together * row_bytes) as top:
                 self._write(top)
 
-    def _sums(self, first: Value) -> RegisterTile:
+    def _sums(self, part: Value) -> RegisterTile:
         """One part's product for one group of rows."""
         kernel, target, line = self._kernel, self._target, self._line
-        most = _MOST_UNROLLED if self._vectors > 1 else 2  # a row's end is not worth compiling long
-        unroll = max(n for n in range(1, most + 1) if kernel.depth % n == 0)
-        tile = RegisterTile(
-            kernel.group(target), self._vectors, kernel.numbers, target, self._weights
-        )
-        with self._code.count(first, first + kernel.depth * line, unroll * line) as lines:
-            tile.add([lines + k * line for k in range(unroll)])
+        group, crossing = kernel.group(target), kernel.crosses(target)
+        tile = RegisterTile(group, self._vectors, kernel.numbers, target, self._weights)
+        most = _MOST_UNROLLED if self._vectors > 1 else 2  # a row's end is not worth more code
+        unrolled = max(n for n in range(1, most + 1) if kernel.depth % n == 0)
+        if crossing:
+            offsets, vector = self._offsets + part * line, ir.VectorType(INT32, target.lanes)
+            tile.offset([(offsets + v * self._size).load(vector) for v in range(self._vectors)])
+            unrolled = PERIOD
+        first = self._panel + part * (kernel.depth * line)
+        with self._code.count(first, first + kernel.depth * line, unrolled * line) as top:
+            tile.add([top + k * line for k in range(unrolled)], crossing)
         return tile
 
     def _write(self, top: Value) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from llvmlite import ir
 
+from upscale.engines.cpu.crossing import crossed
 from upscale.engines.cpu.emit import Value, Variable
 from upscale.engines.cpu.numbers import NumberFormat
 from upscale.engines.cpu.target import Target
@@ -27,17 +28,38 @@ class RegisterTile:
         """The rest of the registers hold a line of operands and a weight."""
         return (target.registers - numbers.spare_registers(target) - 1 - vectors) // vectors
 
-    def add(self, lines: Sequence[Value]) -> None:
-        """Each line is the address of an operand for each pixel."""
-        numbers, target, rows = self._numbers, self._target, len(self._sums)
-        vector = ir.VectorType(numbers.sum_type, target.lanes)
-        for k, line in enumerate(lines):
-            pixels = [(line + 4 * target.lanes * v).load(vector) for v in range(len(self._sums[0]))]
-            for row, totals in enumerate(self._sums):
-                factor = self._weight(k * rows + row)
-                for total, source in zip(totals, pixels, strict=True):
-                    total.value = numbers.multiply_add(target, source, factor, total.value)
-        self._weights.value += 4 * rows * len(lines)
+    def offset(self, amounts: Sequence[Value]) -> None:
+        """Add one vector for each vector of pixels to every row."""
+        for totals in self._sums:
+            for total, amount in zip(totals, amounts, strict=True):
+                total.value += amount
+
+    def add(self, lines: Sequence[Value], crossing: bool = False) -> None:
+        """Each line is the address of an operand for each pixel. It may cross the first two."""
+        if crossing:
+            self._add_crossed(*lines[:2])
+        for k in range(2 * crossing, len(lines)):
+            self._add_line(k, lines[k])
+        self._weights.value += 4 * len(self._sums) * len(lines)
+
+    def _add_line(self, k: int, line: Value) -> None:
+        pixels = self._operands(line)
+        for row, totals in enumerate(self._sums):
+            factor = self._weight(k * len(self._sums) + row)
+            for total, source in zip(totals, pixels, strict=True):
+                total.value = self._numbers.multiply_add(self._target, source, factor, total.value)
+
+    def _add_crossed(self, line: Value, following: Value) -> None:
+        pixels = list(zip(self._operands(line), self._operands(following), strict=True))
+        for row, totals in enumerate(self._sums):
+            first, second = (self._weight(n * len(self._sums) + row) for n in (0, 1))
+            for total, operands in zip(totals, pixels, strict=True):
+                total.value += crossed(operands, (first, second))
+
+    def _operands(self, line: Value) -> list[Value]:
+        lanes = self._target.lanes
+        vector = ir.VectorType(self._numbers.sum_type, lanes)
+        return [(line + 4 * lanes * v).load(vector) for v in range(len(self._sums[0]))]
 
     def row(self, row: int) -> list[Value]:
         return [total.value for total in self._sums[row]]

@@ -17,6 +17,11 @@ class Target:
     has_int16: bool = False  # x86's instructions for 16-bit integers, on whole vectors
     int16_dot: bool = False  # one instruction multiplies them and adds to a sum
 
+    @property
+    def has_idle_adders(self) -> bool:
+        """Whether two more pipes can add while two multiply."""
+        return self.int16_dot and self.lanes == 16 and self.cpu == "znver5"
+
 
 @cache
 def host_target() -> Target:

@@ -11,6 +11,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from upscale.engines.cpu.crossing import MOST_FACTOR
 from upscale.engines.cpu.emit import Value
 from upscale.engines.cpu.numbers import Floats
 from upscale.networks.fourier import transformed, transformed_back
@@ -23,6 +24,7 @@ Addend = Callable[[Value], Value]
 class Transform(ABC):
     planes: ClassVar[int]  # that it reads together, and as many channels that it writes
     terms: ClassVar[int]  # the most inputs in a part
+    crosses: ClassVar[bool] = False  # its sums are long enough for `crossing.py` to pay
     span: ClassVar[int]  # the vectors of pixels that one vector of a part stands for
     factors: ClassVar[Floats]  # from the weights of the inputs to those of the parts
     starts: ClassVar[Floats]  # from the biases of the outputs to the parts' first values
@@ -30,6 +32,20 @@ class Transform(ABC):
     @property
     def parts(self) -> int:
         return len(self.factors)
+
+    @property
+    def share(self) -> float:
+        """What it takes of each int16 input, so that its parts fit 16 bits too.
+
+        That is a little under an equal share, which would round many halves and all of them up.
+        """
+        room = MOST_FACTOR + 9 if self.crosses else 2**9
+        return (2**15 - room) // self.terms / 2**15
+
+    def most_weight(self, dy: int) -> float:
+        """In int16, for the inputs of one row. A factor is a sum of several weights."""
+        most_factor = MOST_FACTOR if self.crosses and dy else 2**15 - 1
+        return most_factor / float(np.abs(self.factors).sum(1).max()) - 1
 
     @abstractmethod
     def parts_of(self, read: Read, addend: Addend, lanes: int) -> list[Value]: ...
@@ -68,9 +84,10 @@ class Fourier(Transform):
 
 
 class Winograd(Transform):
-    """For any three taps side by side: F(2, 3) makes two pixels from four products, not six."""
+    """For any 3×3 layer: along a row, F(2, 3) makes two pixels from four products, not six."""
 
     planes, terms, span = 1, 2, 2
+    crosses = True
     factors = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], "f") / np.float32(2)
     starts = np.array([[0, 1, 0, 0]], "f")
 
