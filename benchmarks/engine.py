@@ -36,6 +36,7 @@ SECONDS_OF_CONTEST = 1.0
 CONTENDER_MARGIN = 1.3  # about what a shared host adds to one turn
 HEATS = 2  # the first sizes, at which every rival runs
 QUALIFYING_MARGIN = 1.5  # a rival that is this far behind in every heat runs no larger size
+SHORTEST_TURN = 0.025  # seconds; a quick one runs again, with its caches warm
 SETTLE_SECONDS = 0.02  # for the last runtime's threads to stop spinning
 
 
@@ -61,15 +62,16 @@ def parse_arguments():
 
 
 def best_times(runs):
-    """Each one's best turn. All take two; we and the fastest rivals then go on for a while."""
+    """Each one's best run. All take two turns; we and the fastest rivals then go on."""
     times, results = dict.fromkeys(runs, math.inf), {}
 
     def take_turns(names):
         for name in names:
             time.sleep(SETTLE_SECONDS)
-            before = time.perf_counter()
-            results[name] = runs[name]()
-            times[name] = min(times[name], time.perf_counter() - before)
+            end = time.perf_counter() + SHORTEST_TURN
+            while (before := time.perf_counter()) < end:
+                results[name] = runs[name]()
+                times[name] = min(times[name], time.perf_counter() - before)
 
     take_turns([*runs] * 2)
     contenders = [US, *within(CONTENDER_MARGIN, times)]

@@ -65,7 +65,7 @@ def test_threads_that_get_no_cores_are_dropped_for_a_while(monkeypatch):
         monkeypatch.setattr(time, name, lambda name=name: clocks[name])
     pacing, granted = Pacing(8), []
     for seconds, cores in [(0.1, 7.5), (0.1, 3), (0.1, 3), (2, 3), (0.1, 8)]:
-        with pacing.threads() as threads:
+        with pacing.watching(threads := pacing.threads()):
             granted.append(threads)
             clocks["monotonic"] += seconds
             clocks["process_time"] += seconds * cores

@@ -56,11 +56,11 @@ class CpuEngine:
     def _attempt(self, program: Program, tile: Tile, advance: Advance) -> float | None:
         """If a number overflows, it stops and returns the share that it has not reported."""
         crew = self._take_crew()
-        with self._pacing.threads() as threads:
-            shape, layout = Shape.of(tile, program, threads), self._last_layouts.get(program)
-            if not layout or layout.shape != shape:  # frames and tiles are mostly of one size
-                layout = self._last_layouts[program] = Layout(program, shape)
-            left_to_report = self._work(program, layout, tile, crew, advance)
+        shape = Shape.of(tile, program, self._pacing.threads())
+        layout = self._last_layouts.get(program)
+        if not layout or layout.shape != shape:  # frames and tiles are mostly of one size
+            layout = self._last_layouts[program] = Layout(program, shape)
+        left_to_report = self._work(program, layout, tile, crew, advance)
         self._idle.append(crew)
         return left_to_report
 
@@ -98,17 +98,18 @@ class CpuEngine:
         at_once = threads * max(int(_MACS_BETWEEN_REPORTS / band_macs), 1)
         reported = 0
         try:
-            for helper, (half, thread) in enumerate(helpers):
-                crew.start(helper, partial(work, half, thread, bands))
-            # This thread takes its share a little at a time, so that Ctrl-C can reach it.
-            for first in range(0, bands, at_once):
-                stop = min(first + at_once, bands)
-                work(0, first, stop)
-                if cancelled[0]:
-                    break
-                advance((stop - first) / bands)
-                reported = stop
-            crew.wait_for(len(helpers))
+            with self._pacing.watching(schedule.halves * threads):
+                for helper, (half, thread) in enumerate(helpers):
+                    crew.start(helper, partial(work, half, thread, bands))
+                # This thread takes its share a little at a time, so that Ctrl-C can reach it.
+                while reported < bands:
+                    stop = min(reported + at_once, bands)
+                    work(0, reported, stop)
+                    if cancelled[0]:
+                        break
+                    advance((stop - reported) / bands)
+                    reported = stop
+                crew.wait_for(len(helpers))
             return 1 - reported / bands if cancelled[0] else None
         finally:
             cancelled[0] = 1

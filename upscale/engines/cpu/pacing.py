@@ -18,12 +18,14 @@ class Pacing:
         self._most = self._granted = threads
         self._retry_at = 0.0
 
+    def threads(self) -> int:
+        return self._most if time.monotonic() >= self._retry_at else self._granted
+
     @contextmanager
-    def threads(self) -> Iterator[int]:
-        """The number to use for the work within, which shows how many cores they really get."""
+    def watching(self, threads: int) -> Iterator[None]:
+        """The work within is on all these threads, and shows how many cores they really get."""
         started, used_before = time.monotonic(), time.process_time()
-        threads = self._most if started >= self._retry_at else self._granted
-        yield threads
+        yield
         now = time.monotonic()
         if threads > 1 and (seconds := now - started) > _SHORTEST_SIGN:
             cores = (time.process_time() - used_before) / seconds

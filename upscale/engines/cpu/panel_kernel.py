@@ -20,7 +20,6 @@ from upscale.networks.symmetry import Indices
 from upscale.system.arithmetic import ceil_div, rounded_up
 
 VECTORS = 2  # of pixels in a tile; with three, the panel and the prefetched lines overflow L1
-_MOST_UNROLLED = 9
 
 
 @dataclass(frozen=True)
@@ -189,7 +188,7 @@ class _Tile:
         kernel, target, line = self._kernel, self._target, self._line
         group, crossing = kernel.group(target), kernel.crosses(target)
         tile = RegisterTile(group, self._vectors, kernel.numbers, target, self._weights)
-        most = _MOST_UNROLLED if self._vectors > 1 else 2  # a row's end is not worth more code
+        most = target.registers // 8  # with more lines in a round, LLVM runs out of registers
         unrolled = max(n for n in range(1, most + 1) if kernel.depth % n == 0)
         if crossing:
             offsets, vector = self._offsets + part * line, ir.VectorType(INT32, target.lanes)
