@@ -64,12 +64,12 @@ def test_threads_that_get_no_cores_are_dropped_for_a_while(monkeypatch):
     for name in clocks:
         monkeypatch.setattr(time, name, lambda name=name: clocks[name])
     pacing, granted = Pacing(8), []
-    for seconds, cores in [(0.1, 7.5), (0.1, 3), (0.1, 3), (2, 3), (0.1, 8)]:
+    for seconds, cores in [(0.1, 7.5), *[(0.1, 3)] * 4, (2, 3), (0.1, 8)]:
         with pacing.watching(threads := pacing.threads()):
             granted.append(threads)
             clocks["monotonic"] += seconds
             clocks["process_time"] += seconds * cores
-    assert granted == [8, 8, 3, 3, 8]
+    assert granted == [8, 8, 3, 8, 3, 3, 8]  # it waits longer once it has starved twice
 
 
 def test_kept_features_fit_the_memory_that_is_free(monkeypatch):

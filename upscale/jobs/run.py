@@ -6,6 +6,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from pathlib import Path
 
 from upscale.jobs.job import Job, Result
 from upscale.jobs.request import Request
@@ -55,8 +56,12 @@ def run_here(
     enlarger: Enlarger,
     advance: JobAdvance,
     recorded: bool = True,
+    swept: set[Path] | None = None,
 ) -> Generator[Result]:
-    """Yield each result, in order, once it is final. One bad file never stops the others."""
+    """Yield each result, in order, once it is final. One bad file never stops the others.
+
+    `swept` collects the folders that have been cleared of killed runs' files, to list each once.
+    """
     threads, stopped = enlarger.lanes, threading.Event()
 
     def attempt(enlarger: Enlarger, planned: Result) -> Result:
@@ -75,8 +80,10 @@ def run_here(
         room = not estimate.macs or estimate.spare_memory >= threads * _SIDE_BY_SIDE_BYTES
         return estimate.pixels <= _SMALL_PIXELS and room
 
-    for folder in {result.job.output.parent for result in results if result.job}:
+    swept = set() if swept is None else swept
+    for folder in {result.job.output.parent.absolute() for result in results if result.job} - swept:
         remove_abandoned(folder)
+        swept.add(folder)
     for small, group in groupby(results, is_small):
         members = list(group)
         if small and len(jobs_to_do(members)) >= 4 * threads:

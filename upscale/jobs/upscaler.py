@@ -56,6 +56,7 @@ class Upscaler:
         compute = Compute(device, engine, precision, threads, tile)
         self._enlarger = Enlarger(Settings(model, detail, ensemble, wrap, compute))
         self.device = self._enlarger.compute.device
+        self._swept: set[Path] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         asked = self._enlarger.settings
@@ -108,7 +109,9 @@ class Upscaler:
         for name in filter(None, [format, place.extension]):
             request = request.in_format(name)
         planned = made_safe(make_plan(inputs, place, request).results, request, overwrite, resume)
-        (result,) = run_here(planned, request, self._enlarger, lambda job, share: None)
+        (result,) = run_here(
+            planned, request, self._enlarger, lambda job, share: None, swept=self._swept
+        )
         if result.error:
             raise UpscaleError(f"{source}: {result.error}")
         return result.row()

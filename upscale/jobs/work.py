@@ -49,6 +49,7 @@ def _written(
     _check_unchanged(job)
     is_video, source = bool(job.estimate.video_frames), sha256_of(job.source)
     job.output.parent.mkdir(parents=True, exist_ok=True)
+    made = None
     try:
         with atomic_path(job.output, job.replace) as path:
             if is_video:
@@ -63,7 +64,8 @@ def _written(
             if recorded:
                 record.add(job.output.parent, made, job.in_folder)
     except FileExistsError:
-        if sha256_of(job.output) != made.result:  # unless another run of this job came first
+        # It is no error if another run of this job came first.
+        if not made or sha256_of(job.output) != made.result:
             raise
     if is_video:
         videos.remove_pieces(job)
