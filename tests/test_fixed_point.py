@@ -124,7 +124,7 @@ def test_no_operands_can_overflow_a_sum():
     random = np.random.default_rng(0)
     matrix = random.normal(size=(50, 576)).astype("f") * random.lognormal(0, 3, (50, 1)).astype("f")
     bias, plus = random.normal(0, 1e4, (2, 50)).astype("f")
-    unit = fixed_point._least_sum_unit(matrix, bias, np.abs(plus) / 1e3, 2**14)
+    unit = fixed_point._least_sum_unit(matrix, bias, np.abs(plus) / 1e3, 2**14, 2**14)
     weights = Winograd().in_whole_numbers((matrix / unit[:, None]).reshape(50, -1, 3))
     worst = np.abs(weights).sum((1, 2), dtype=np.float64) * 2**14
     worst += (np.abs(bias) + np.abs(plus) / 1e3 * 2**15) / unit
@@ -142,6 +142,17 @@ def test_weights_that_do_not_suit_16_bits_still_give_the_right_result(factor):
         for numbers in (FIXED, FP32)
     )
     assert np.allclose(fixed, exact, atol=1e-3, equal_nan=True)
+
+
+def test_one_huge_channel_does_not_coarsen_the_others():
+    architecture, picture = Compact(2, 16, 4), noise(9, 40)
+    weights = random_weights(architecture)
+    expected = reference(architecture, weights, picture)
+    for name in ("body.2.weight", "body.2.bias"):
+        weights[name][0] *= 4096
+    weights["body.4.weight"][:, 0] /= 4096
+    result = run(architecture, weights, CpuEngine(weights, 1, FIXED), picture)
+    assert difference(result, expected).max() < 1e-5
 
 
 @pytest.mark.parametrize(("cpu", "instruction"), [("znver4", "vpdpwssd"), ("haswell", "vpmaddwd")])

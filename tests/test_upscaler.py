@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
-from support import GOLDEN, PHOTO, SAMPLE, difference, reduced, reference
+from support import GOLDEN, PHOTO, SAMPLE, difference, load, reduced, reference
 
 from upscale import UpscaleError, Upscaler
 from upscale.images import resample
@@ -217,13 +217,16 @@ def test_it_works_after_a_fork():
     assert np.array_equal(results.get(timeout=60), expected)
 
 
-def test_it_works_in_a_thread_that_outlives_the_main_one():
+def test_it_works_in_a_thread_that_outlives_the_main_one(photo):
     program = """
 import threading, numpy
 from upscale import Upscaler
 def work():
     threading.main_thread().join()
     print(Upscaler(device="cpu", threads=2)(numpy.zeros((20, 20))).shape)
+    for name in ("late.png", "late.tif"):
+        Upscaler("nearest", 32, threads=2).enlarge_file("photo.png", name)
 threading.Thread(target=work).start()
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "(80, 80)\n"
+    assert load("late.png").shape == load("late.tif").shape == (1024, 1536, 3)

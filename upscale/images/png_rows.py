@@ -12,7 +12,7 @@ from zlib_ng import zlib_ng
 from upscale.images.bands import in_strips
 from upscale.images.description import Page
 from upscale.images.pixels import Pixels
-from upscale.system.threads import made_ahead
+from upscale.system.threads import made_together
 
 _PAETH = 4
 _STRIP_BYTES = 1 << 20
@@ -42,7 +42,7 @@ def compressed(bands: Iterable[Pixels], page: Page, threads: int) -> Iterator[by
         return filtered, _deflated(filtered, search=_repeats(filtered))
 
     start, checksum = _ZLIB_HEADER, zlib_ng.adler32(b"")
-    for filtered, data in made_ahead(deflated, with_the_row_above(), threads):
+    for filtered, data in made_together(deflated, with_the_row_above(), threads):
         checksum = zlib_ng.adler32(filtered.data, checksum)
         yield start + data
         start = b""

@@ -86,7 +86,9 @@ def convert(job: Job, request: Request, enlarger: Enlarger, path: Path, advance:
                 shutil.copyfileobj(original, file)
         else:
             frames = _enlarged_frames(job, request, source, result, enlarger, advance)
-            result.format.write(file, replace(result, threads=enlarger.lanes), frames)
+            result.format.write(
+                file, replace(result, threads=enlarger.compute.threads or 1), frames
+            )
     return copied
 
 

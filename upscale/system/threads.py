@@ -1,6 +1,7 @@
-"""Working ahead of a consumer, in bounded memory."""
+"""Working on several items at once, in bounded memory."""
 
 import itertools
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -24,6 +25,28 @@ def made_ahead(make: Callable[[Item], Made], items: Iterable[Item], threads: int
         finally:
             for future in coming:
                 future.cancel()
+
+
+def made_together(
+    make: Callable[[Item], Made], items: Iterable[Item], threads: int
+) -> Iterator[Made]:
+    """As `map`, on `threads` items at a time. Nothing runs while the next ones are fetched.
+
+    Not a ThreadPoolExecutor, which refuses work once the program's main thread has returned.
+    """
+
+    def fulfil(future: Future[Made], item: Item) -> None:
+        try:
+            future.set_result(make(item))
+        except BaseException as error:
+            future.set_exception(error)
+
+    coming = iter(items)
+    for first in coming:
+        others = [(Future[Made](), item) for item in itertools.islice(coming, threads - 1)]
+        for task in others:
+            threading.Thread(target=fulfil, args=task).start()
+        yield from [make(first), *(future.result() for future, _ in others)]
 
 
 def read_ahead(items: Iterator[Item]) -> Generator[Item]:

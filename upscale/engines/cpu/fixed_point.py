@@ -19,6 +19,7 @@ from upscale.networks.symmetry import Indices
 Units = dict[Step, Floats]
 # Times the probe's peak. A product of two maps overshoots by its factors' product.
 _ROOM, _ROOM_AFTER_A_PRODUCT, _ROOM_OF_A_PRODUCT = 2, 3, 5
+_LEAST_USE = 1 / 32  # of its range, by a map's middling channel
 _MOST_SUM = 2**31 - 1
 _MOST_ROUNDING = 2  # that a weight gains from the rounding of its transform's factors
 _LEAST_SHIFT, _MOST_SHIFT = 4, 20
@@ -91,13 +92,16 @@ def _range(step: Product, peaks: Floats) -> Floats:
     """A channel that the probe left quiet may not stay so, least of all behind a ReLU."""
     most = peaks.max() + np.float32(1e-9)
     own = np.full_like(peaks, most) if step.slope == 0 else np.sqrt(peaks * most)
+    own = np.maximum(own, most / 8)
+    if np.median(peaks / own) < _LEAST_USE:
+        raise OutOfRangeError  # a few large channels would leave the others too few bits
     if _multiplies_maps(step):
         room = _ROOM_OF_A_PRODUCT
     elif any(_multiplies_maps(read.source) for read in step.terms):
         room = _ROOM_AFTER_A_PRODUCT
     else:
         room = _ROOM
-    ranges: Floats = room * np.maximum(own, most / 8)
+    ranges: Floats = room * own
     return ranges
 
 

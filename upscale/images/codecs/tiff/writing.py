@@ -14,7 +14,7 @@ from upscale.images.description import Description, FrameBands
 from upscale.images.exif import Entry, Exif
 from upscale.images.metadata import Metadata
 from upscale.images.pixels import Pixels
-from upscale.system.threads import made_ahead
+from upscale.system.threads import made_together
 
 # In a TIFF, EXIF's first directory is shared with the tags that lay out the pixels.
 DESCRIPTIVE_TAGS = {
@@ -52,7 +52,7 @@ def write_tiff(file: BinaryIO, picture: Description, frames: Iterable[FrameBands
             (width, height), metadata = page.size, page.metadata
             rows = max(_STRIP_BYTES // (width * page.channels * page.bits // 8), 1)
             writer.write(
-                [made_ahead(_deflated, in_strips(bands, rows), picture.threads)],
+                [made_together(_deflated, in_strips(bands, rows), picture.threads)],
                 is_batch=True,
                 shape=(height, width, page.channels) if page.channels > 1 else (height, width),
                 dtype=page.dtype,
