@@ -35,9 +35,11 @@ from upscale.scoring.matlab import imresize
 from upscale.training.degrade import photo_input
 from upscale.training.features import weave
 from upscale.training.growth import carried_over, stays_tied, with_twin
+from upscale.training.losses import absolute_loss, root_squared_loss
 from upscale.training.pairs import Pairs
 from upscale.training.pictures import split
 from upscale.training.pool import Mix, TilePool
+from upscale.training.screens import screen_pair
 from upscale.training.state import read_state
 from upscale.training.ties import Ties
 from upscale.weights.checkpoint import Checkpoint, read_checkpoint
@@ -222,6 +224,22 @@ def test_inputs_are_the_benchmarks_reduction_of_their_targets(pictures, scale):
     ):
         gap = difference(patch, imresize(truth, 14, 14))[2:-2, 2:-2]  # the rim saw real context
         assert (gap.max() <= 1, gap.mean() < 0.02) == (True, True)
+
+
+def test_an_unsmoothed_screens_truth_has_no_stroke_that_its_input_lacks():
+    drawing = np.full((64, 64, 3), 255, np.uint8)
+    drawing[:, 9], drawing[:, 40:48] = 0, 0  # too thin for the input, and thick enough
+    pairs = [screen_pair(drawing, 4, np.random.default_rng(seed)) for seed in range(40)]
+    unsmoothed = [truth for small, truth in pairs if np.ptp(small[:, :5]) == 0]
+    assert 0 < len(unsmoothed) < len(pairs)
+    assert all((np.ptp(truth[:, :20]), np.ptp(truth[:, 36:52])) == (0, 255) for truth in unsmoothed)
+
+
+def test_colour_costs_more_in_a_grey_patch():
+    grey = torch.full((1, 8, 8, 3), 0.5)
+    pink, tint = grey + torch.tensor([0.2, 0, 0]), torch.tensor([0.05, 0, -0.05])
+    for loss in (absolute_loss, root_squared_loss):
+        assert loss(grey + tint, grey) > 2 * loss(pink + tint, pink)
 
 
 def test_photo_inputs_are_damaged_but_in_place(pictures):

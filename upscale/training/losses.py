@@ -9,6 +9,7 @@ from upscale.scoring.metrics import LUMA
 
 Loss = Callable[[Tensor, Tensor], Tensor]  # of results and truths, N×H×W×3
 _BAD_ERROR = 0.1
+_FAINT_TINT = 1 / 255  # less than this hardly counts
 LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
 
 
@@ -27,7 +28,8 @@ def _tint(large: Tensor, truth: Tensor) -> Tensor:
     tints = large.new_zeros(len(large))
     (grey,) = (truth[..., 1:] == truth[..., :1]).flatten(1).all(1).nonzero(as_tuple=True)
     colours = large[grey] - large[grey].mean(3, keepdim=True)
-    return tints.index_put((grey,), (colours.square().mean((1, 2, 3)) + 1e-6).sqrt() - 1e-3)
+    sizes = (colours.square().mean((1, 2, 3)) + _FAINT_TINT**2).sqrt() - _FAINT_TINT
+    return tints.index_put((grey,), sizes)
 
 
 def _softened(errors: Tensor) -> Tensor:

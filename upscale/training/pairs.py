@@ -21,7 +21,7 @@ _HARSH_SHARE = 0.03
 _FLAT_SHARE = 0.02  # photographs have too few flat borders to teach that flat stays flat
 _GREY_SHARE = 0.07  # so that grey stays grey
 _RULED_SHARE = 0.02  # a reduced picture has no one-pixel lines, and those then get ghosts
-_SCREEN_SHARE = 0.6  # of the drawn patches in a clean run
+_SCREEN_SHARE = 0.25  # of the drawn patches in a clean run; more costs a small network PSNR
 
 
 class Pairs:
@@ -32,7 +32,7 @@ class Pairs:
     ) -> None:
         self._map = ThreadPoolExecutor(threads).map if threads > 1 else map
         self._mix, self._scale, self._photo = mix, scale, photo
-        self._patterns = [(ruled_pattern, _RULED_SHARE)]
+        self._patterns = [(ruled_pattern, _RULED_SHARE if photo else _RULED_SHARE / 2)]
         if harsh:
             self._patterns.append((harsh_pattern, _HARSH_SHARE))
         self.patch = min(patch, TILE // scale - 2 * CONTEXT)

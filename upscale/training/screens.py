@@ -4,6 +4,7 @@ A network that has never seen such edges sharpens them further, into ghost lines
 """
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.random import Generator
 from PIL import Image
 
@@ -27,4 +28,14 @@ def screen_pair(drawing: Pixels, scale: int, random: Generator) -> tuple[Pixels,
     small = np.array(large.reduce(scale))
     if kind < _UNSMOOTHED_SHARE:
         small = np.where(small > random.integers(100, 156), 255, 0).astype(np.uint8)
+        return small, _without_lost_strokes(np.array(large), small, scale)
     return small, np.array(large)
+
+
+def _without_lost_strokes(truth: Pixels, small: Pixels, scale: int) -> Pixels:
+    """Thin strokes that the input has lost would teach a faint guess at them: a ghost."""
+    around = sliding_window_view(np.pad(small[..., 0], 1, "edge"), (3, 3))
+    plain = around.min((2, 3)) == around.max((2, 3))
+    plain, small = (array.repeat(scale, 0).repeat(scale, 1) for array in (plain, small))
+    truth[plain] = small[plain]
+    return truth
