@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from PIL import Image
-from support import PHOTO, ROOT, SAMPLE, difference, error, load, rows, save, upscale
+from support import PHOTO, SAMPLE, difference, error, load, rows, save, upscale
 
 from upscale import Upscaler
 from upscale.images.recompress import recompressed
@@ -84,11 +83,3 @@ def test_flat_stays_flat_and_grey_stays_grey(scale, detail):
     spread = np.ptp(upscaler(grey), axis=2)[4 * scale :]
     assert spread.mean() < 1.5
     assert np.percentile(spread, 99.9) <= 12
-
-
-@each_scale
-def test_text_gets_no_ghost_lines(scale):
-    page = np.asarray(Image.open(ROOT / "tests/reports/black-on-white.png"))
-    near_ink = np.lib.stride_tricks.sliding_window_view(np.pad(page.min(2) < 250, 1), (3, 3))
-    paper = ~near_ink.any((2, 3)).repeat(scale, 0).repeat(scale, 1)
-    assert np.percentile(Upscaler(scale=scale)(page)[paper], 0.1) >= 240

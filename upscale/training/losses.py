@@ -18,15 +18,23 @@ def absolute_loss(large: Tensor, truth: Tensor, luma_share: float = LUMA_SHARE) 
 
 
 def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
-    """The root for each patch, so that the busiest patches do not take over."""
-    squares = _by_patch(large - truth, torch.square, LUMA_SHARE)
-    return _softened((squares + 1e-8).sqrt() + _tint(large, truth))
+    """The root for each patch, so that the busiest patches do not take over.
+
+    Grey patches, which include most text, keep the absolute error: squares forgive faint ghosts.
+    """
+    errors = (_by_patch(large - truth, torch.square, LUMA_SHARE) + 1e-8).sqrt()
+    grey = _grey_patches(truth)
+    absolute = _by_patch(large[grey] - truth[grey], torch.abs, LUMA_SHARE)
+    return _softened(errors.index_put((grey,), absolute) + _tint(large, truth))
+
+
+def _grey_patches(truth: Tensor) -> Tensor:
+    return (truth[..., 1:] == truth[..., :1]).flatten(1).all(1).nonzero()[:, 0]
 
 
 def _tint(large: Tensor, truth: Tensor) -> Tensor:
     """The colour in each patch that should be grey, which is nearly free beside an edge's error."""
-    tints = large.new_zeros(len(large))
-    (grey,) = (truth[..., 1:] == truth[..., :1]).flatten(1).all(1).nonzero(as_tuple=True)
+    tints, grey = large.new_zeros(len(large)), _grey_patches(truth)
     colours = large[grey] - large[grey].mean(3, keepdim=True)
     sizes = (colours.square().mean((1, 2, 3)) + _FAINT_TINT**2).sqrt() - _FAINT_TINT
     return tints.index_put((grey,), sizes)
