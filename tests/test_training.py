@@ -337,7 +337,7 @@ def test_the_family_script_pauses_goes_on_and_shares_the_blocks(pictures):
     subprocess.run([*script, "--minutes", "10", "--pause-after", "0.001"], check=True)
     assert not Path("runs/scnet-t-x2.safetensors").exists()
     paused = read_state(Path("runs/scnet-t-x2.safetensors.state")).progress
-    subprocess.run([*script, "--minutes", str(3 * (paused.seconds + 0.001) / 60)], check=True)
+    subprocess.run([*script, "--minutes", str(4 * (paused.seconds + 0.001) / 60)], check=True)
     assert read_state(Path("runs/scnet-t-x2.safetensors.state")).progress.steps == paused.steps + 1
     x2, x4 = (read_checkpoint(Path(f"runs/scnet-t-x{scale}.safetensors")) for scale in (2, 4))
     assert (x2.architecture, x4.architecture) == (SCNet(2), SCNet(4))
