@@ -14,7 +14,8 @@ LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
 
 
 def absolute_loss(large: Tensor, truth: Tensor, luma_share: float = LUMA_SHARE) -> Tensor:
-    return _softened(_by_patch(large - truth, torch.abs, luma_share) + _tint(large, truth))
+    errors = _by_patch(large - truth, torch.abs, luma_share)
+    return _softened(errors + _tint(large, _grey_patches(truth)))
 
 
 def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
@@ -25,19 +26,18 @@ def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
     errors = (_by_patch(large - truth, torch.square, LUMA_SHARE) + 1e-8).sqrt()
     grey = _grey_patches(truth)
     absolute = _by_patch(large[grey] - truth[grey], torch.abs, LUMA_SHARE)
-    return _softened(errors.index_put((grey,), absolute) + _tint(large, truth))
+    return _softened(errors.index_put((grey,), absolute) + _tint(large, grey))
 
 
 def _grey_patches(truth: Tensor) -> Tensor:
     return (truth[..., 1:] == truth[..., :1]).flatten(1).all(1).nonzero()[:, 0]
 
 
-def _tint(large: Tensor, truth: Tensor) -> Tensor:
+def _tint(large: Tensor, grey: Tensor) -> Tensor:
     """The colour in each patch that should be grey, which is nearly free beside an edge's error."""
-    tints, grey = large.new_zeros(len(large)), _grey_patches(truth)
     colours = large[grey] - large[grey].mean(3, keepdim=True)
     sizes = (colours.square().mean((1, 2, 3)) + _FAINT_TINT**2).sqrt() - _FAINT_TINT
-    return tints.index_put((grey,), sizes)
+    return large.new_zeros(len(large)).index_put((grey,), sizes)
 
 
 def _softened(errors: Tensor) -> Tensor:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from upscale.engines.cpu.numbers import Floats
-from upscale.engines.lowering import Load, Phase, Product, Read, Step, Store, last_reader_numbers
+from upscale.engines.lowering import Load, Phase, Product, Read, Step, Store
+from upscale.networks.graph import last_readers
 
 Maps = dict[Phase, Floats]  # each is channels × height × width
 Peaks = dict[Product, Floats]
@@ -36,8 +37,8 @@ def probed(steps: list[Step], inputs: Sequence[Maps]) -> tuple[Peaks, Maps]:
     maps: dict[Step, Floats] = {}
     peaks: Peaks = {}
     result: Maps = {}
-    last = dict(zip(steps, last_reader_numbers(steps), strict=True))
-    for index, step in enumerate(steps):
+    last = last_readers(steps, lambda step: (read.source for read in step.reads))
+    for step in steps:
         match step:
             case Load():
                 maps[step] = inputs[step.index][step.phase]
@@ -47,16 +48,15 @@ def probed(steps: list[Step], inputs: Sequence[Maps]) -> tuple[Peaks, Maps]:
                 with np.errstate(all="ignore"):  # infinite peaks are refused later
                     maps[step], peaks[step] = _product(step, maps)
         for read in step.reads:
-            if last[read.source] == index:
+            if last[read.source] is step:
                 maps.pop(read.source, None)
     return peaks, result
 
 
 def _product(step: Product, maps: dict[Step, Floats]) -> tuple[Floats, Floats]:
     if step.depthwise:
-        whole = range(step.channels)
         parts = [
-            matrix[0, 0] * _gathered([read._replace(channels=_from(read, len(whole)))], maps)
+            matrix[0, 0] * _gathered([_widened(read, step.channels)], maps)
             for read, matrix in step.terms.items()
         ]
         total = np.sum(parts, axis=0)
@@ -77,8 +77,9 @@ def _product(step: Product, maps: dict[Step, Floats]) -> tuple[Floats, Floats]:
     return total, np.maximum(np.abs(total).max((1, 2)), before)
 
 
-def _from(read: Read, count: int) -> range:
-    return range(read.channels.start, read.channels.start + count)
+def _widened(read: Read, count: int) -> Read:
+    """A depthwise term names one group of channels, and stands for `count` of them."""
+    return read._replace(channels=range(read.channels.start, read.channels.start + count))
 
 
 def _gathered(reads: list[Read], maps: dict[Step, Floats]) -> Floats:

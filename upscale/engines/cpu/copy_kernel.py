@@ -29,14 +29,13 @@ class CopyKernel:
     def emit(self, target: Target) -> str:
         code = Code(ARGUMENTS)
         step, addresses = code.fields(code.arguments[0], RECORD), code.arguments[1]
-        planes, array = addresses.item(OUT), addresses.item(GATHERED)
-        if not self.inward:
-            planes, array = array, planes
         right = step["right"].at_most(step["width"])
         if self.inward:
+            planes, array = addresses.item(OUT), addresses.item(GATHERED)
             self._load(step, planes, array, right)
             clear_right_border(code, step, planes, code.value(self.channels))
         else:
+            array, planes = addresses.item(OUT), addresses.item(GATHERED)
             with code.count(step["left"], right, 4 * _PIXELS) as x:
                 self._store(step, planes, array, x, (x + 4 * _PIXELS).at_most(right), target)
         return code.finish()

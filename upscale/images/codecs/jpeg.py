@@ -50,7 +50,7 @@ class Jpeg(PillowFormat):
         yield Frame(pixels)
 
     def write(self, file: BinaryIO, picture: Description, frames: Iterable[FrameBands]) -> None:
-        (page,), (width, _) = picture.pages, picture.pages[0].size
+        (page,) = picture.pages
 
         def coded(number: int, strip: Pixels) -> bytes:
             metadata = Metadata() if number else page.metadata
@@ -59,7 +59,7 @@ class Jpeg(PillowFormat):
             return data.getvalue()
 
         for bands, _ in frames:
-            strips = enumerate(in_strips(bands, strip_rows(width)))
+            strips = enumerate(in_strips(bands, strip_rows(page.size[0])))
             file.writelines(joined_strips(starmap(coded, strips), page.size))
 
     def save_options(self, picture: Description) -> dict[str, Any]:
