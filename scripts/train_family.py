@@ -98,6 +98,7 @@ def parse_arguments() -> argparse.Namespace:
         "--scale", type=int, choices=SCALES, help="train this scale alone, on blocks of its own"
     )
     parser.add_argument("--rate", type=float, help="in place of each stage's own")
+    parser.add_argument("--batch", type=int, help="patches in each step")
     parser.add_argument(
         "--workers", type=int, default=1, help="stages side by side; on a CPU, one for each core"
     )
@@ -206,6 +207,7 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
             device,
             rate=args.rate or stage.rate,
             seconds=seconds * TURNS[scale] / sum(TURNS[other] for other in stage.scales),
+            batch=args.batch,
             photo=stage.photo,
             mix=args.mix,
             seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run
