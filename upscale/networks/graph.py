@@ -6,7 +6,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self, TypeVar
 
@@ -76,6 +76,13 @@ class Network:
     def fusable(self, node: Node) -> Conv | None:
         """The convolution that can do `node`'s work as it finishes, since nothing else reads it."""
         return next((s for s in node.sources if isinstance(s, Conv) and self.readers[s] == 1), None)
+
+    def rebuilt(self, change: Callable[[Node], Node]) -> Network:
+        """With each operation changed in turn. `change` gets it with its new sources."""
+        twins: dict[Node, Node] = {node: node for node in self.inputs}
+        for node in self.nodes:
+            twins[node] = change(replace(node, sources=tuple(twins[s] for s in node.sources)))
+        return Network(twins[self.output], next((n for n in self.inputs if n.sources), None))
 
     @cached_property
     def convs(self) -> list[Conv]:

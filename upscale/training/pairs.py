@@ -79,10 +79,10 @@ class Pairs:
 
     def _put_on_screens(self, small: Tensor, truth: Tensor, random: Generator) -> None:
         """Replace some of the pairs that are drawings."""
-        patches = truth.cpu().numpy()
-        for index in _some_of(len(truth), _SCREEN_SHARE, random):
-            if is_drawn(patches[index]):
-                screen, original = screen_pair(patches[index], self._scale, random)
+        chosen = _some_of(len(truth), _SCREEN_SHARE, random)
+        for index, patch in zip(chosen, truth[chosen].cpu().numpy(), strict=True):
+            if is_drawn(patch):
+                screen, original = screen_pair(patch, self._scale, random)
                 small[index] = torch.from_numpy(screen[CONTEXT:-CONTEXT, CONTEXT:-CONTEXT])
                 truth[index] = torch.from_numpy(original)
 

@@ -18,25 +18,20 @@ def with_even_orbits(network: Network, weights: Weights) -> tuple[Network, Weigh
     if not odd:
         return network, weights
 
-    def wider(channels: int) -> int:
-        return channels + 4 * (channels in odd)
+    readers = {conv.name for conv in network.convs if conv.sources[0].channels in odd}
 
-    twins: dict[Node, Node] = {node: node for node in network.inputs}
-    weights = dict(weights)
-    for node in network.nodes:
-        sources = tuple(twins[source] for source in node.sources)
-        twin = replace(node, sources=sources, channels=wider(node.channels))
-        if isinstance(twin, Conv) and _can_widen(node):
-            taps = tuple(tap._replace(channels=range(sources[0].channels)) for tap in twin.taps)
-            twin = replace(twin, taps=taps)
-            for name, shape in node.shapes.items():
-                for axis, size in enumerate(shape[:2]):
-                    if size in odd:
-                        ends = np.arange(1, 5) * size // 4
-                        weights[name] = np.insert(weights[name], ends, 0, axis)
-        twins[node] = twin
-    given = next((node for node in network.inputs if node.sources), None)
-    return Network(twins[network.output], given), weights
+    def widened(node: Node) -> Node:
+        if isinstance(node, Conv) and node.name in readers:
+            channels = range(node.sources[0].channels)
+            node = replace(node, taps=tuple(tap._replace(channels=channels) for tap in node.taps))
+        return replace(node, channels=node.channels + 4 * (node.channels in odd))
+
+    wider, weights = network.rebuilt(widened), dict(weights)
+    for name, shape in network.shapes.items():
+        for axis, (size, new_size) in enumerate(zip(shape, wider.shapes[name], strict=True)):
+            if new_size != size:
+                weights[name] = np.insert(weights[name], np.arange(1, 5) * size // 4, 0, axis)
+    return wider, weights
 
 
 def _can_widen(node: Node) -> bool:

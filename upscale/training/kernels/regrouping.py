@@ -29,15 +29,15 @@ class Regrouping:
         for name, places in regrouped_places(network, groups).items():
             there = torch.from_numpy(places.ravel())
             self._places[name] = there, there.argsort()
-        twins: dict[Node, Node] = {node: node for node in network.inputs}
-        for node in network.nodes:
-            twin = replace(node, sources=tuple(twins[source] for source in node.sources))
-            if isinstance(twin, Conv) and twin.size == 1 and twin.radius:
-                moved = zip(twin.taps, (twin.taps[group] for group in groups), strict=True)
-                taps = tuple(tap._replace(channels=place.channels) for place, tap in moved)
-                twin = replace(twin, taps=taps)
-            twins[node] = twin
-        self.network = Network(twins[network.output])
+
+        def regrouped(node: Node) -> Node:
+            if not (isinstance(node, Conv) and node.size == 1 and node.radius):
+                return node
+            moved = zip(node.taps, (node.taps[group] for group in groups), strict=True)
+            taps = tuple(tap._replace(channels=place.channels) for place, tap in moved)
+            return replace(node, taps=taps)
+
+        self.network = network.rebuilt(regrouped)
 
     def there(self, tensors: Mapping[str, Tensor]) -> Tensors:
         return self._moved(tensors, 0)
