@@ -15,7 +15,7 @@ _USUAL_GAIN = 1.5  # a gate's lies between 1 and 2
 
 
 def probe_picture() -> Floats:
-    """Patches of full contrast, grey and coloured: noise, stripes, chequers and smooth shapes."""
+    """Patches of full contrast, grey and coloured: noise, stripes, chequers, rings and strokes."""
     random, (y, x) = np.random.default_rng(0), np.indices((_PATCH, _PATCH))
     regular = [x % 2, (x + y) % 2, (x // 2 + y // 2) % 2, x * y % 3 > 0, x == y, y > 3]
     grey = [*regular, *(random.random(x.shape) < share for share in (0.15, 0.5, 0.85))]
@@ -29,7 +29,15 @@ def probe_picture() -> Floats:
     phase = ((y - 5.3) ** 2 + (x - 9.6) ** 2) / 20
     colours = np.arange(3)[:, None, None] * (y > 1.3 * _PATCH)
     rings = (0.5 + 0.8 * np.sin(phase + 2 * colours)).clip(0, 1)
-    return np.concatenate([harsh, rings], axis=1).astype(np.float32)
+    return np.concatenate([harsh, rings, _strokes(random)], axis=1).astype(np.float32)
+
+
+def _strokes(random: np.random.Generator) -> Floats:
+    """As unsmoothed text has them, dark on light and light on dark, with clear paper around."""
+    ink = np.zeros((2 * _PATCH, 2 * _PATCH), np.float32)
+    for top, left, length in random.integers([3, 2, 2], [9, 10, 6], (4, 3)):
+        ink[top : top + length, left] = ink[top + length, left : left + length] = 1
+    return np.stack([np.hstack([ink, 1 - ink])] * 3)
 
 
 def probed(steps: list[Step], inputs: Sequence[Maps]) -> tuple[Peaks, Maps]:
