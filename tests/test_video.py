@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from support import COMMAND, SAMPLE, difference, error, files_in, rows, save, upscale
 
-from upscale import Upscaler
+from upscale import UpscaleError, Upscaler
 from upscale.video.steadying import steadied
 
 pytestmark = pytest.mark.skipif(not shutil.which("ffprobe"), reason="needs ffmpeg and ffprobe")
@@ -216,6 +216,28 @@ def test_start_and_duration_take_a_piece_with_its_sound():
     ]
     assert np.argmin(gaps) == 2
     assert "only 20.0 s long" in error("a.mp4", "--start", 30)
+
+
+@pytest.mark.parametrize("out", [(), ("--out", "large/")])
+def test_a_trial_piece_never_replaces_the_whole_video(out):
+    ffmpeg(f"{MOVING} {H264} a.mp4")
+    (whole,) = rows("a.mp4", *EXACT, *out)
+    (piece,) = rows("a.mp4", *EXACT, *out, "--start", 0.4, "--duration", 0.2, "--resume")
+    assert Path(piece["output"]).name.startswith("a_from0.4s_for0.2s")
+    assert (len(times(whole["output"])), len(times(piece["output"]))) == (30, 6)
+
+
+def test_python_takes_times_as_the_command_does():
+    ffmpeg(f"{MOVING} {H264} a.mp4")
+    upscaler = Upscaler("nearest", 2)
+    assert len(times(upscaler.enlarge_file("a.mp4", start="0:00.5")["output"])) == 15
+    with pytest.raises(UpscaleError, match="not a time"):
+        upscaler.enlarge_file("a.mp4", duration="soon")
+
+
+def test_a_kind_that_is_only_read_names_those_that_are_written():
+    ffmpeg(f"{MOVING} {H264} a.mp4")
+    assert "mp4, mov, mkv, webm" in error("a.mp4", "-o", "b.avi", status=2)
 
 
 def test_a_lower_quality_is_a_smaller_file():

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import re
 import shutil
 import sys
 import tempfile
@@ -35,16 +34,10 @@ def _factor(text: str) -> float:
         raise BadParameter(f"'{text}' is not a number") from None
 
 
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"(\d+:){0,2}(\d+\.?\d*|\.\d+)", text):
-        raise BadParameter(f"'{text}' is not a time, such as 12.5 or 1:30")
-    return float(sum(float(part) * 60**i for i, part in enumerate(reversed(text.split(":")))))
-
-
 def batch(
     words: Annotated[
         list[str],
-        Argument(metavar="INPUT...", help="Pictures, videos and folders, or - for standard input."),
+        Argument(metavar="INPUT", help="Pictures, videos and folders, or - for standard input."),
     ],
     scale: Annotated[
         float | None,
@@ -85,7 +78,7 @@ def batch(
         Option(
             "--ensemble",
             help="Average the eight flips and turns: a little better, at twice the time (8 times "
-            "with untied weights).",
+            "for other people's models).",
             rich_help_panel=options.MODEL,
         ),
     ] = False,
@@ -193,17 +186,16 @@ def batch(
         ),
     ] = None,
     start: Annotated[
-        float | None,
+        str | None,
         Option(
             metavar="TIME",
-            parser=_seconds,
             help="Begin here: in seconds, or as 1:30.",
             rich_help_panel=_VIDEO,
         ),
     ] = None,
     duration: Annotated[
-        float | None,
-        Option(metavar="TIME", parser=_seconds, help="Do only this much.", rich_help_panel=_VIDEO),
+        str | None,
+        Option(metavar="TIME", help="Do only this much.", rich_help_panel=_VIDEO),
     ] = None,
     device: options.Device = "auto",
     engine: options.Engine = "auto",
@@ -231,7 +223,7 @@ def batch(
     from upscale.pipeline.enlarger import Settings
     from upscale.pipeline.sizing import Goal
     from upscale.predictors.models import open_model
-    from upscale.video.options import VideoOptions
+    from upscale.video.options import VideoOptions, seconds_in
 
     if out == "":
         raise UsageError("the name after --out is empty")
@@ -260,7 +252,7 @@ def batch(
         strip=strip,
         dpi=dpi,
         megapixels=max_megapixels,
-        video=VideoOptions(codec and codec.lower(), start, duration),
+        video=VideoOptions(codec and codec.lower(), seconds_in(start), seconds_in(duration)),
     )
     for name in filter(None, [format_name, destination.extension]):
         request = request.in_format(name)

@@ -118,6 +118,8 @@ def _planned(one: _Input, file: Path | None, request: Request) -> Result:
         return Result(source, None).failed(getattr(error, "strerror", None) or explain(error))
     known = source.suffix.lower() in _EXTENSIONS
     stem = source.stem if known else source.name
+    if is_video:
+        stem += request.video.label
     keeps_extension = known and source.suffix.lower() in estimate.extensions
     extension = source.suffix if keeps_extension else estimate.extensions[0]
     if one.folder:

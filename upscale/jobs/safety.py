@@ -22,7 +22,8 @@ def check_outputs(results: list[Result], may_exist: bool) -> None:
         others = f", as do {len(existing) - 1} more outputs" if len(existing) > 1 else ""
         raise UpscaleError(
             f"{existing[0]} exists{others}; "
-            "use --resume to skip what is done, or --overwrite to replace it"
+            "use --resume to skip what is done and redo what had other options, "
+            "or --overwrite to replace it"
         )
 
 

@@ -20,7 +20,7 @@ from upscale.pipeline.tiling import PLENTY
 from upscale.predictors.models import Model, open_model
 from upscale.system.errors import UpscaleError
 from upscale.system.resources import DEFAULT_MEGAPIXELS, usable_memory
-from upscale.video.options import VideoOptions
+from upscale.video.options import VideoOptions, seconds_in
 from upscale.weights.models import default_hub
 
 Picture = TypeVar("Picture", Image.Image, Pixels)
@@ -91,8 +91,8 @@ class Upscaler:
         strip: bool = False,
         dpi: float | None = None,
         codec: str | None = None,
-        start: float | None = None,
-        duration: float | None = None,
+        start: float | str | None = None,
+        duration: float | str | None = None,
         overwrite: bool = False,
         resume: bool = False,
         max_megapixels: float = DEFAULT_MEGAPIXELS,
@@ -102,7 +102,7 @@ class Upscaler:
             raise UpscaleError(f"{source} is a folder; give one file")
         inputs, goal = [Path(source)], self._goal_for(width, height)
         place = destination_of(None if destination is None else os.fspath(destination), inputs)
-        video = VideoOptions(codec, start, duration)
+        video = VideoOptions(codec, seconds_in(start), seconds_in(duration))
         request = Request(
             goal, self._enlarger.settings, None, quality, strip, dpi, max_megapixels, video
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from upscale.images import heif
 from upscale.images.formats import READ
+from upscale.system.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ WEBM = Container(
     "WebM", (".webm",), "webm", ("vp9", "av1"), ("opus", "vorbis"), ("webvtt",), "libopus"
 )
 WRITTEN = (MP4, MOV, MKV, WEBM)
-VIDEO_EXTENSIONS = {extension for kind in WRITTEN for extension in kind.extensions}
-VIDEO_EXTENSIONS |= {".avi", ".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".3gp", ".dv"}
+_ONLY_READ = {".avi", ".mpg", ".mpeg", ".vob", ".ts", ".mts", ".m2ts", ".3gp", ".dv"}
+VIDEO_EXTENSIONS = {extension for kind in WRITTEN for extension in kind.extensions} | _ONLY_READ
 
 # Naming the demuxer keeps FFmpeg from following a playlist to other files.
 _SIGNATURES = {
@@ -63,7 +64,11 @@ _PICTURE_BRANDS = {b"mif1", b"msf1", b"avif", b"avis", b"heic", b"heix"}
 
 
 def container_named(name: str) -> Container | None:
+    """For an output. None if the name is no video's."""
     extension = f".{name.lower().removeprefix('.')}"
+    if extension in _ONLY_READ:
+        names = ", ".join(kind.extensions[0][1:] for kind in WRITTEN)
+        raise UsageError(f"upscale cannot write '{name}'; for a video, use one of {names}")
     return next((kind for kind in WRITTEN if extension in kind.extensions), None)
 
 
