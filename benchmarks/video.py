@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 
 import av
 import numpy as np
@@ -59,10 +61,9 @@ def speed(model):
         upscaler = Upscaler(model, scale, device="cpu")
         seconds, _ = timed(upscaler, source)
         # The network alone, since in the job it shares the cores with the encoder.
-        started = time.perf_counter()
-        for frame in panning(640, 360, 10):
-            upscaler(frame)
-        network = (time.perf_counter() - started) * FRAMES / 10
+        # Its best frame counts, or a busy moment here could make it seem longer than the job.
+        frame = picture(640, 360)
+        network = FRAMES * min(timeit.repeat(partial(upscaler, frame), number=1, repeat=10))
         outside = f"{1 - network / seconds:.0%} of the time outside the network"
         yield f"640×360 at x{scale}", f"{FRAMES / seconds:.1f} frames a second; {outside}"
 
