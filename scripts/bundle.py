@@ -1,6 +1,6 @@
 """Score a checkpoint, copy it into the package, and list it in the manifest.
 
-    python scripts/bundle.py scnet-real faithful.safetensors --sharp sharp.safetensors --detail 0.8
+    python scripts/bundle.py scnet-real faithful.safetensors --sharp sharp.safetensors --detail 0.7
 
 Set5, Set14 and B100 must be where `upscale score` finds them.
 """

@@ -6,7 +6,7 @@ if TYPE_CHECKING:
     from upscale.system.errors import UpscaleError
 
 __all__ = ["UpscaleError", "Upscaler"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {"Upscaler": "upscale.jobs.upscaler", "UpscaleError": "upscale.system.errors"}
 
 

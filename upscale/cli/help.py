@@ -1,5 +1,6 @@
 """Help pages with grouped options, as plain text: rendering them with rich doubles the start-up."""
 
+import re
 from collections import defaultdict
 from typing import Any
 
@@ -8,7 +9,7 @@ from typer.core import TyperCommand, TyperGroup
 
 class GroupedCommand(TyperCommand):
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+        return [re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx)]
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         write_options(self, ctx, formatter)

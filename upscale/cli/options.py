@@ -35,8 +35,7 @@ Detail = Annotated[
     Option(
         "--detail",
         metavar="0..1",
-        help="For scnet-real: 0 is the most faithful, 1 the sharpest. Default: the sharpest that "
-        "shows no invented pattern.",
+        help="For scnet-real: 0 is the most faithful, 1 the sharpest. Default: 0.7.",
         rich_help_panel=MODEL,
     ),
 ]
@@ -51,8 +50,8 @@ Engine = Annotated[
     Option(
         "--engine",
         metavar="NAME",
-        help="auto, fused (on a CPU), triton (on CUDA) or torch, for the "
-        "networks that upscale describes.",
+        help="auto, fused (on a CPU), triton (on CUDA) or torch, for "
+        "SCNet, SCFFN and compact networks.",
         rich_help_panel=ENGINE,
     ),
 ]
@@ -70,7 +69,7 @@ Tile = Annotated[
     Option(
         "--tile",
         metavar="N",
-        help="Side of a tile, in input pixels. It changes memory and speed, not the result.",
+        help="Side of a tile, in input pixels. A smaller one takes less memory and more time.",
         rich_help_panel=ENGINE,
     ),
 ]

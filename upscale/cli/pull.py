@@ -7,13 +7,13 @@ from typer import Argument
 from upscale.cli import options
 from upscale.cli.output import report
 
-EXAMPLES = ["upscale pull --hub owner/repo", "upscale pull hf://owner/repo/my.safetensors"]
+EXAMPLES = ["upscale pull --hub owner/repo", "upscale pull hf://owner/repo/my-x4.safetensors"]
 
 
 def pull(
     names: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="Default: every model in the manifest."),
+        Argument(metavar="MODEL", help="Default: every model in the manifest."),
     ] = None,
     models: options.Models = None,
     hub: options.Hub = None,

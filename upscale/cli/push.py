@@ -19,7 +19,7 @@ def push(
     ],
     names: Annotated[
         list[str] | None,
-        Argument(metavar="[MODEL]...", help="Default: every model in the package."),
+        Argument(metavar="MODEL", help="Default: every model in the package."),
     ] = None,
     models: options.Models = None,
     scale: Annotated[
@@ -48,6 +48,4 @@ def push(
         f"{plural(len(manifest.checkpoints), 'checkpoint')}: "
         f"{', '.join(manifest.models)}"
     )
-    report(
-        f"Use them with: upscale photo.png --hub {repository} -m {manifest.checkpoints[-1].model}"
-    )
+    report(f"Use them with: upscale photo.png --hub {repository} -m {manifest.default}")

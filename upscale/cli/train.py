@@ -33,7 +33,7 @@ def train(
     folders: Annotated[
         list[Path],
         Argument(
-            metavar="FOLDER...",
+            metavar="FOLDER",
             exists=True,
             file_okay=False,
             help="Sharp pictures, in any subfolders.",
