@@ -54,5 +54,5 @@ def test_paper_stays_clear_and_grey_stays_grey(entry):
         for paper, shown in ((255, page), (0, 255 - page)):
             ghosts, colour = faults(upscaler, shown, paper)
             assert ghosts <= 15, (name, paper)
-            assert colour <= (16 if entry.model == "scnet-real" else 12), (name, paper)
+            assert colour <= 12, (name, paper)
     assert np.ptp(upscaler(np.dstack([text(False)] * 3)), axis=2).max() == 0
