@@ -196,7 +196,7 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
     outs = [weights_path(args, stage.checkpoint(scale)) for scale in stage.scales]
     states = [read_state(state_path(out)) if state_path(out).exists() else None for out in outs]
     training, held_out = split(args.tiles, args.validation, print)
-    pool = Mix(training, args.mix, torch.device(device), steps_done(states[0]))
+    pool = Mix(training, args.mix, steps_done(states[0]))
     runs, histories = [], []
     for scale, out, state in zip(stage.scales, outs, states, strict=True):
         start, history = start_of(stage, scale, args)
@@ -213,7 +213,17 @@ def train_stage(stage: Stage, seconds: float, deadline: float, args: argparse.Na
             seed=zlib.crc32(f"{out.name} {len(history)}".encode()),  # fresh batches for each run
         )
         runs.append(
-            Run(architecture, recipe, pool, held_out, out, state or start, threads, checks=2)
+            Run(
+                architecture,
+                recipe,
+                pool,
+                held_out,
+                out,
+                state or start,
+                torch.device(device),
+                threads,
+                checks=2,
+            )
         )
         runs[-1].share_with(runs[0], block_weights(architecture.network))
         histories.append(history)

@@ -14,6 +14,7 @@ from upscale.networks.families.scnet import SCNet
 from upscale.training.gradients import Gradients, torch_pass
 from upscale.training.kernels.integer_pass import IntegerPass
 from upscale.training.losses import root_squared_loss
+from upscale.training.parameters import joined, parted
 from upscale.training.ties import Ties
 
 # Odd sides, and patches of unlike brightness.
@@ -25,12 +26,16 @@ def truth_for(architecture):
     return SMALL.repeat_interleave(scale, 1).repeat_interleave(scale, 2)
 
 
-def worst_error(found, expected, adjust=lambda name, tensor: tensor):
+def worst_error(found, expected):
     assert found.keys() == expected.keys()
     return max(
-        adjust(name, found[name].cpu() - right).norm() / adjust(name, right).norm()
-        for name, right in expected.items()
+        (found[name].cpu() - right).norm() / right.norm() for name, right in expected.items()
     )
+
+
+def averaged_over_ties(network, gradients):
+    ordered = {name: gradients[name] for name in network.shapes}
+    return parted(Ties(network, SMALL.device).averaged(joined(ordered.values())), ordered)
 
 
 @pytest.mark.parametrize(
@@ -54,9 +59,10 @@ def test_the_integer_kernels_give_torchs_gradients(architecture, tied, lanes):
     loss, found = kernels(weights, SMALL, *aim)
     right_loss, expected = torch_pass(network, weights, SMALL, *aim)
     assert loss.item() == pytest.approx(right_loss.item(), rel=1e-3)
-    adjust = [Ties(network, SMALL.device).averaged] * tied
+    if tied:
+        found, expected = (averaged_over_ties(network, each) for each in (found, expected))
     # A rounded number near zero may land on the other side of an activation's kink.
-    assert worst_error(found, expected, *adjust) < (0.05 if architecture == SCFFN(2) else 0.02)
+    assert worst_error(found, expected) < (0.05 if architecture == SCFFN(2) else 0.02)
 
 
 def test_a_batch_in_pieces_and_a_loss_on_planes_give_torchs_gradients():
@@ -92,7 +98,7 @@ def test_threads_and_devices_give_the_whole_batchs_gradients(device):
     right_loss, expected = torch_pass(
         architecture.network, weights, SMALL, truth, lambda *pair: root_squared_loss(*pair) / 3
     )
-    assert loss == pytest.approx(right_loss.item(), rel=0.01)
+    assert loss.item() == pytest.approx(right_loss.item(), rel=0.01)
     assert worst_error(found, expected) < (0.02 if device.type == "cpu" else 0.1)
 
 

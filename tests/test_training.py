@@ -61,11 +61,12 @@ def tied(path):
 
 
 def pool_of(folder, **options):
-    return TilePool(split([folder], None, pytest.fail)[0][0], torch.device("cpu"), **options)
+    return TilePool(split([folder], None, pytest.fail)[0][0], **options)
 
 
-def mix_of(*folders, weights=()):
-    return Mix(split(folders, None, pytest.fail)[0], weights, torch.device("cpu"))
+def batch_of(pairs, count, *folders, weights=()):
+    mix, random = Mix(split(folders, None, pytest.fail)[0], weights), np.random.default_rng(0)
+    return [part / 255 for part in pairs.batch(mix.draw(count, random), random)]
 
 
 def test_training_learns_logs_and_gives_a_model(pictures, photo):
@@ -216,9 +217,7 @@ def test_the_shifts_gradient_is_right():
 
 @pytest.mark.parametrize("scale", [2, 3, 8])
 def test_inputs_are_the_benchmarks_reduction_of_their_targets(pictures, scale):
-    small, large = Pairs(mix_of(pictures), scale, 14, photo=False).batch(
-        8, np.random.default_rng(0)
-    )
+    small, large = batch_of(Pairs(scale, 14, photo=False), 8, pictures)
     for patch, truth in zip(
         *((part * 255).round().byte().numpy() for part in (small, large)), strict=True
     ):
@@ -243,18 +242,15 @@ def test_colour_costs_more_in_a_grey_patch():
 
 
 def test_photo_inputs_are_damaged_but_in_place(pictures):
-    clean, lossy = (
-        Pairs(mix_of(pictures), 2, 20, photo).batch(32, np.random.default_rng(0))[0]
-        for photo in (False, True)
-    )
+    clean, lossy = (batch_of(Pairs(2, 20, photo), 32, pictures)[0] for photo in (False, True))
     assert 1 / 255 < (clean - lossy).abs().mean() < (clean - lossy.roll(1, 1)).abs().mean() / 2
 
 
 def test_a_large_folder_flows_through_a_bounded_pool(pictures):
     pool = pool_of(pictures, most_tiles=3)
-    before = pool.tiles.clone()
+    before = pool.tiles.copy()
     pool.refresh()
-    assert (len(pool.tiles), torch.equal(pool.tiles, before)) == (3, False)
+    assert (len(pool.tiles), np.array_equal(pool.tiles, before)) == (3, False)
 
 
 def test_a_seed_repeats_on_pictures_too_large_for_the_pool():
@@ -269,8 +265,9 @@ def test_folders_are_drawn_from_by_their_weights():
     for index in range(2):
         save(f"black/{index}.png", np.zeros((192, 192, 3), np.uint8))
         save(f"white/{index}.png", np.full((192, 192, 3), 255, np.uint8))
-    mix = mix_of(Path("black"), Path("white"), weights=(1, 4))
-    truth = Pairs(mix, 2, 4, photo=False).batch(1000, np.random.default_rng(0))[1]
+    truth = batch_of(Pairs(2, 4, photo=False), 1000, Path("black"), Path("white"), weights=(1, 4))[
+        1
+    ]
     assert truth.mean() == pytest.approx(0.8, abs=0.04)
     job = "train", "black", "white", "-o", "a.safetensors", "--mix"
     assert "1 weight for 2 folders" in error(*job, "1", status=2)
@@ -278,10 +275,7 @@ def test_folders_are_drawn_from_by_their_weights():
 
 
 def test_threads_spoil_a_batch_as_one_does(pictures):
-    one, many = (
-        Pairs(mix_of(pictures), 2, 20, True, threads=n).batch(16, np.random.default_rng(0))[0]
-        for n in (1, 4)
-    )
+    one, many = (batch_of(Pairs(2, 20, True, threads=n), 16, pictures)[0] for n in (1, 4))
     assert torch.equal(one, many)
 
 
@@ -327,7 +321,7 @@ def test_a_direct_head_carries_over_to_another_scale():
 def test_a_resumed_run_sees_other_pictures_only_if_they_do_not_all_fit(pictures):
     for most_tiles, same in ((3, False), (100, True)):
         pools = [pool_of(pictures, steps_done=n, most_tiles=most_tiles).tiles for n in (0, 7)]
-        assert torch.equal(*pools) == same
+        assert np.array_equal(*pools) == same
 
 
 def test_the_family_script_pauses_goes_on_and_shares_the_blocks(pictures):

@@ -16,6 +16,7 @@ from upscale.networks.families.scnet import SCNet
 from upscale.pipeline.tiling import tiled
 from upscale.predictors.graph import GraphPredictor
 from upscale.system.errors import UpscaleWarning
+from upscale.training.gradients import torch_pass
 from upscale.weights.checkpoint import read_checkpoint
 
 if not torch.cuda.is_available():
@@ -49,6 +50,31 @@ def test_it_serves_every_family_in_fp16(architecture):
     result, ran = run(architecture, weights, picture, "fp16", tile=8)
     assert ran == "triton"
     assert 1e-5 < difference(result, reference(architecture, weights, picture)).max() < 1 / 255
+
+
+@pytest.mark.parametrize(
+    "architecture",
+    [SCNet(4, 16, 2), SCNet(3, 24, 1), SCNet(2, 144, 1, "direct", "shift16")],
+    ids=repr,
+)
+def test_the_training_kernels_give_torchs_gradients(architecture):
+    from upscale.training.cuda.fused_pass import FusedPass
+
+    network, scale = architecture.network, architecture.scale
+    weights = {name: torch.tensor(tensor) for name, tensor in random_weights(architecture).items()}
+    small = torch.tensor(PHOTO[:14, :9] / np.float32(255)).view(2, 7, 9, 3)
+    truth = torch.rand(2, 7 * scale, 9 * scale, 3, generator=torch.Generator().manual_seed(0))
+    mean_square = torch.nn.functional.mse_loss
+    right_loss, expected = torch_pass(network, weights, small, truth, mean_square)
+    loss, found = FusedPass(network)(
+        {name: tensor.to(DEVICE) for name, tensor in weights.items()},
+        small.to(DEVICE),
+        truth.to(DEVICE),
+        mean_square,
+    )
+    assert loss.item() == pytest.approx(right_loss.item(), rel=1e-3)
+    for name, right in expected.items():
+        assert (found[name].cpu() - right).norm() < 0.05 * right.norm(), name
 
 
 @pytest.mark.parametrize("fault", ["wrong", "crash"])

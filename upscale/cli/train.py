@@ -235,8 +235,10 @@ def train(
     training, held_out = split(folders, validation, report_warning)
     remark(f"Training on {sum(map(len, training))} pictures on {device}; {len(held_out)} held out")
     try:
-        pools = Mix(training, recipe.mix, torch.device(device), steps_done(start))
-        _follow(Run(architecture, recipe, pools, held_out, out, start, threads))
+        pools = Mix(training, recipe.mix, steps_done(start))
+        _follow(
+            Run(architecture, recipe, pools, held_out, out, start, torch.device(device), threads)
+        )
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, MemoryError) or is_out_of_memory(error):
             raise UpscaleError("out of memory; try a smaller --batch or --patch") from error

@@ -47,7 +47,7 @@ class Compute:
             raise UsageError("int16 needs the fused engine and a processor with AVX2; use auto")
         if device != "cpu" and self.engine == "fused":
             raise UsageError(f"the fused engine runs on the CPU, not on {device}")
-        if self.engine == "triton" and not _triton_runs(device, self.precision):
+        if self.engine == "triton" and not triton_runs(device, self.precision):
             raise UsageError("the triton engine needs Triton, a CUDA device, and fp16 or fp32")
         return replace(self, device=device, threads=thread_count(self.threads))
 
@@ -94,7 +94,7 @@ def make_engine(weights: Weights, compute: Compute) -> Engine:
     if precision == "auto":
         precision = "fp32" if compute.device == "cpu" else "fp16"
     if compute.engine == "triton" or (
-        compute.engine == "auto" and _triton_runs(compute.device, precision)
+        compute.engine == "auto" and triton_runs(compute.device, precision)
     ):
         from upscale.engines.triton.engine import TritonEngine
 
@@ -108,7 +108,7 @@ def _int16_runs(device: str, engine: str) -> bool:
     return device == "cpu" and engine in ("auto", "fused") and host_target().has_int16
 
 
-def _triton_runs(device: str, precision: str) -> bool:
+def triton_runs(device: str, precision: str) -> bool:
     """Its interpreter runs on the CPU, slowly, for tests."""
     can_launch = device.startswith("cuda") or os.environ.get("TRITON_INTERPRET") == "1"
     return can_launch and precision != "bf16" and find_spec("triton") is not None

@@ -22,15 +22,16 @@ class FeatureLoss:
         self._weights = [weight.to(device, dtype) for weight in lpips_weights()[:_STAGES]]
         self._vgg = VGG(_STAGES, device, dtype)
 
-    def __call__(self, large: Tensor, truth: Tensor, corner: tuple[int, int]) -> Tensor:
+    def __call__(self, large: Tensor, truth: Tensor, corner: Tensor) -> Tensor:
         """On a crop from `corner`, so that VGG's grid is not the pixel shuffle's."""
         side = (large.shape[1] // CELL - 1) * CELL
-        crop = slice(None), *(slice(start, start + side) for start in corner)
+        rows, columns = corner[:, None] + torch.arange(side, device=corner.device)
+        large, truth = (x.index_select(1, rows).index_select(2, columns) for x in (large, truth))
         # The maximum would send all of a gradient to one pixel in four.
         maps = partial(self._vgg.maps, halved=partial(functional.avg_pool2d, kernel_size=2))
         with torch.no_grad():
-            wanted = list(maps(truth[crop]))
-        return torch.stack(list(map(_distance, maps(large[crop]), wanted, self._weights))).sum()
+            wanted = list(maps(truth))
+        return torch.stack(list(map(_distance, maps(large), wanted, self._weights))).sum()
 
 
 def weave(large: Tensor, truth: Tensor, scale: int) -> Tensor:

@@ -10,19 +10,21 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from upscale.networks import Architecture
 from upscale.networks.operations import Multiply
 from upscale.system.errors import UpscaleError
+from upscale.training.batches import batches
+from upscale.training.cuda.replay import Replay
 from upscale.training.gradients import Gradients
 from upscale.training.growth import carried_over, fresh_weights
+from upscale.training.losses import Loss
 from upscale.training.objective import Objective
 from upscale.training.optimiser import Optimiser
 from upscale.training.pairs import Pairs
-from upscale.training.parameters import Parameters
+from upscale.training.parameters import Parameters, joined
 from upscale.training.pictures import Pictures
 from upscale.training.pool import Mix
 from upscale.training.recipe import Progress, Recipe
@@ -30,6 +32,7 @@ from upscale.training.state import State, log_path, state_path, write_state
 from upscale.weights.checkpoint import Checkpoint, write_checkpoint
 
 _SAVE_SECONDS = 20
+_MOST_MAKERS = 6  # of batches for a GPU; more only wait for Python's lock
 
 
 class Run:
@@ -43,27 +46,30 @@ class Run:
         held_out: Pictures,
         out: Path,
         start: Checkpoint | State | None,
+        device: torch.device,
         threads: int,
         checks: int = 10,
     ) -> None:
         self.architecture, self.recipe, self.out = architecture, recipe, out
-        self._network, self._mix = architecture.network, mix
-        self._gradients = Gradients(self._network, recipe.tied, mix.device, threads)
+        self._network, self._device = architecture.network, device
+        self._gradients = Gradients(self._network, recipe.tied, device, threads)
         # A network that multiplies features overflows on contrast that it has never seen.
         squares = any(isinstance(node, Multiply) for node in self._network.nodes)
-        self._pairs = Pairs(mix, architecture.scale, recipe.patch, recipe.photo, squares, threads)
-        self._objective = Objective(recipe, architecture.scale, held_out, mix.device)
+        ahead = min(threads, _MOST_MAKERS) if device.type == "cuda" else 0
+        spoilers = 1 if ahead else threads
+        pairs = Pairs(architecture.scale, recipe.patch, recipe.photo, squares, spoilers)
+        self._objective = Objective(recipe, architecture.scale, held_out, device)
         self._checks, self._saved = checks, time.monotonic()
         if isinstance(start, Checkpoint):
             initial = carried_over(start, architecture, recipe.seed)
         else:
             initial = fresh_weights(self._network, recipe.seed)
-        self._parameters = Parameters(self._network, initial, recipe.tied, mix.device)
+        self._parameters = Parameters(self._network, initial, recipe.tied, device)
         self._optimiser = Optimiser(self._network, self._parameters.tensors)
         # A rehearsal compiles the kernels, which must not use up the run's time.
-        random = np.random.default_rng(0)
-        batch = mix.soon(partial(self._pairs.batch, recipe.batch, random))()
-        self._gradients(self._parameters.weights(), *batch, self._objective.loss(0, random))
+        small, truth = (x.to(device) / 255 for x in next(batches(mix, pairs, recipe, 0, 0)))
+        self._gradients(self._parameters.weights(), small, truth, self._objective.pixel_loss(0))
+        self._steps: dict[Loss, Callable[..., Tensor]] = {}
         if isinstance(start, State):
             self.progress = start.progress
             for name, tensor in self._tensors.items():
@@ -72,7 +78,7 @@ class Run:
             self.progress = Progress()
             log_path(out).write_bytes(b"")
             state_path(out).unlink(missing_ok=True)  # or resuming would go on with an older run
-        self._coming = self._ordered(self.progress.steps)
+        self._batches = batches(mix, pairs, recipe, self.progress.steps, ahead)
 
     @property
     def share_done(self) -> float:
@@ -113,27 +119,30 @@ class Run:
     def _tensors(self) -> dict[str, Tensor]:
         return self._parameters.tensors | self._optimiser.state
 
-    def _ordered(self, step: int) -> Callable[[], tuple[Tensor, Tensor, np.random.Generator]]:
-        """A step's batch, and the generator that goes on to its loss."""
-        random = np.random.default_rng([self.recipe.seed, step])
-        return self._mix.soon(lambda: (*self._pairs.batch(self.recipe.batch, random), random))
-
     def _step(self, share: float) -> None:
-        progress = self.progress
-        small, truth, random = self._coming()
-        self._coming = self._ordered(progress.steps + 1)
-        loss_of = self._objective.loss(share, random)
-        loss, gradients = self._gradients(self._parameters.weights(), small, truth, loss_of)
-        length = torch.nn.utils.get_total_norm(gradients.values()).item()
+        by_pixels, number = self._objective.pixel_loss(share), self.progress.steps + 1
+        if by_pixels not in self._steps:
+            step = partial(self._learn, by_pixels)
+            on_cuda = self._device.type == "cuda"
+            self._steps[by_pixels] = Replay(step, self._device) if on_cuda else step
+        small, truth = next(self._batches)
+        schedule = torch.tensor([self.recipe.rate_at(number, share), number])
+        loss, length = self._steps[by_pixels](small, truth, schedule).tolist()
         overflowed = not math.isfinite(length)  # one harsh patch may; only many are divergence
-        progress.count_step(
+        self.progress.count_step(
             small[..., 0].numel(), self._objective.worst_loss if overflowed else loss
         )
         self._stop_if_diverged()
-        if length and not overflowed:
-            torch._foreach_div_(list(gradients.values()), length)  # so no batch swamps the momentum
-            rate = self.recipe.rate_at(progress.steps, share)
-            self._optimiser.step(self._parameters.own_gradients(gradients), rate, progress.steps)
+
+    def _learn(self, by_pixels: Loss, small: Tensor, truth: Tensor, schedule: Tensor) -> Tensor:
+        """Move the weights. It gives the loss and its gradient's length."""
+        small, truth = (x.to(self._device) / 255 for x in (small, truth))
+        rate, number = schedule.to(self._device)
+        loss_of = self._objective.loss(by_pixels, number)
+        loss, gradients = self._gradients(self._parameters.weights(), small, truth, loss_of)
+        length = joined(gradients.values()).norm()
+        self._optimiser.step(self._parameters.own_gradients(gradients, length), rate, number)
+        return torch.stack([loss, length])
 
     def _validate(self) -> None:
         self.progress.psnr = self._objective.psnr(self._network, self._parameters.weights())

@@ -1,6 +1,7 @@
 """How far results are from their truths, pixel by pixel. Each loss is a sum over the patches."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ LUMA_SHARE = 0.75  # the eye sees detail in brightness far better than in colour
 
 def absolute_loss(large: Tensor, truth: Tensor, luma_share: float = LUMA_SHARE) -> Tensor:
     errors = _by_patch(large - truth, torch.abs, luma_share)
-    return _softened(errors + _tint(large, _grey_patches(truth)))
+    return _softened(errors + _where_grey(_are_grey(truth), _tint, large))
 
 
 def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
@@ -24,20 +25,32 @@ def root_squared_loss(large: Tensor, truth: Tensor) -> Tensor:
     Grey patches, which include most text, keep the absolute error: squares forgive faint ghosts.
     """
     errors = (_by_patch(large - truth, torch.square, LUMA_SHARE) + 1e-8).sqrt()
-    grey = _grey_patches(truth)
-    absolute = _by_patch(large[grey] - truth[grey], torch.abs, LUMA_SHARE)
-    return _softened(errors.index_put((grey,), absolute) + _tint(large, grey))
+    grey = _are_grey(truth)
+    absolute = _where_grey(grey, lambda e: _by_patch(e, torch.abs, LUMA_SHARE), large - truth)
+    return _softened(torch.where(grey, absolute, errors) + _where_grey(grey, _tint, large))
 
 
-def _grey_patches(truth: Tensor) -> Tensor:
-    return (truth[..., 1:] == truth[..., :1]).flatten(1).all(1).nonzero()[:, 0]
+@cache
+def colour(levels: tuple[float, ...], device: torch.device) -> Tensor:
+    """Made once, since a replayed step cannot copy from the host."""
+    return torch.tensor(levels, device=device)
 
 
-def _tint(large: Tensor, grey: Tensor) -> Tensor:
-    """The colour in each patch that should be grey, which is nearly free beside an edge's error."""
-    colours = large[grey] - large[grey].mean(3, keepdim=True)
-    sizes = (colours.square().mean((1, 2, 3)) + _FAINT_TINT**2).sqrt() - _FAINT_TINT
-    return large.new_zeros(len(large)).index_put((grey,), sizes)
+def _are_grey(truth: Tensor) -> Tensor:
+    return (truth[..., 1:] == truth[..., :1]).flatten(1).all(1)
+
+
+def _where_grey(grey: Tensor, measure: Callable[[Tensor], Tensor], patches: Tensor) -> Tensor:
+    """Each grey patch's measure, and zero for the others."""
+    if patches.is_cpu:  # which can pick those few; a GPU would have to wait for their count
+        return patches.new_zeros(len(patches)).index_put((grey,), measure(patches[grey]))
+    return measure(patches) * grey
+
+
+def _tint(large: Tensor) -> Tensor:
+    """The colour in each patch, which is nearly free beside an edge's error."""
+    colours = large - large.mean(3, keepdim=True)
+    return (colours.square().mean((1, 2, 3)) + _FAINT_TINT**2).sqrt() - _FAINT_TINT
 
 
 def _softened(errors: Tensor) -> Tensor:
@@ -46,5 +59,5 @@ def _softened(errors: Tensor) -> Tensor:
 
 
 def _by_patch(error: Tensor, size: Callable[[Tensor], Tensor], luma_share: float) -> Tensor:
-    luma = size(error @ error.new_tensor(LUMA)).mean((1, 2))
+    luma = size((error * colour(LUMA, error.device)).sum(3)).mean((1, 2))
     return torch.lerp(size(error).mean((1, 2, 3)), luma, luma_share)

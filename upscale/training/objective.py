@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 
 import torch
-from numpy.random import Generator
 from torch import Tensor
 
 from upscale.networks import Network
@@ -18,7 +17,7 @@ from upscale.training.recipe import Progress, Recipe
 from upscale.training.validation import Validation
 
 _SQUARED_FINISH = 0.25  # the last share of a clean run, which minimises what PSNR measures
-_LUMA_SHARE_WHEN_SPOILED = 0.4  # more leaves JPEG's colour blotches in place
+_SPOILED_LOSS = partial(absolute_loss, luma_share=0.4)  # more leaves JPEG's colour blotches
 _WEAVE_WEIGHT = 8.0  # beside the feature loss
 _COLLAPSE = 3.0  # dB below bilinear, which an untrained network already matches
 _MOST_LOSS = 0.25  # what an error of a pixel's whole range gives
@@ -39,23 +38,21 @@ class Objective:
         bilinear = Network(enlarge(image(), "bilinear", scale))
         self._least_psnr = min(self.psnr(bilinear, {}), _FLAT) - _COLLAPSE
 
-    def loss(self, share_done: float, random: Generator) -> Loss:
-        """For one step."""
-        by_pixels, features = self._pixel_loss(share_done), self._features
-        if not features:
+    def loss(self, by_pixels: Loss, step: Tensor) -> Loss:
+        if not (features := self._features):
             return by_pixels
-        top, left = random.integers(CELL, size=2)
+        corner = torch.stack([step % CELL, step // CELL % CELL]).long()  # each in turn
 
         def with_features(large: Tensor, truth: Tensor) -> Tensor:
-            sharpening = features(large, truth, (top, left))
+            sharpening = features(large, truth, corner)
             sharpening += _WEAVE_WEIGHT * weave(large, truth, self._scale)
             return by_pixels(large, truth) + self._recipe.features * sharpening
 
         return with_features
 
-    def _pixel_loss(self, share_done: float) -> Loss:
+    def pixel_loss(self, share_done: float) -> Loss:
         if self._recipe.photo:
-            return partial(absolute_loss, luma_share=_LUMA_SHARE_WHEN_SPOILED)
+            return _SPOILED_LOSS
         return absolute_loss if share_done < 1 - _SQUARED_FINISH else root_squared_loss
 
     def psnr(self, network: Network, weights: Mapping[str, Tensor]) -> float:

@@ -28,7 +28,7 @@ class Optimiser:
         self.state |= {f"variance.{name}": torch.zeros_like(weights[name]) for name in self.others}
 
     @torch.no_grad()
-    def step(self, gradients: dict[str, Tensor], rate: float, number: int) -> None:
+    def step(self, gradients: dict[str, Tensor], rate: Tensor, number: Tensor) -> None:
         """Take step `number`, counted from 1."""
         for shape, names in self.by_shape.items():
             fresh = [gradients[name] for name in names]
@@ -38,11 +38,11 @@ class Optimiser:
             size = rate * max(1, nesterov.shape[1] / nesterov.shape[2]) ** 0.5
             weights = [self.weights[name] for name in names]
             torch._foreach_mul_(weights, 1 - rate * _WEIGHT_DECAY)
-            updates = _orthogonalised(nesterov).reshape(-1, *shape).unbind()
-            torch._foreach_add_(weights, updates, alpha=-size)
+            updates = size * _orthogonalised(nesterov).reshape(-1, *shape)
+            torch._foreach_sub_(weights, updates.unbind())
         self._adam([gradients[name] for name in self.others], rate * _ADAM_SHARE, number)
 
-    def _adam(self, fresh: list[Tensor], rate: float, number: int) -> None:
+    def _adam(self, fresh: list[Tensor], rate: Tensor, number: Tensor) -> None:
         first, second = _ADAM_BETAS
         momenta = [self.state[f"momentum.{name}"] for name in self.others]
         variances = [self.state[f"variance.{name}"] for name in self.others]
@@ -51,7 +51,8 @@ class Optimiser:
         spreads = torch._foreach_sqrt(variances)
         torch._foreach_add_(spreads, 1e-9)
         size = rate * (1 - second**number) ** 0.5 / (1 - first**number)
-        torch._foreach_addcdiv_([self.weights[n] for n in self.others], momenta, spreads, -size)
+        updates = torch._foreach_mul(momenta, -size)
+        torch._foreach_addcdiv_([self.weights[name] for name in self.others], updates, spreads)
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:

@@ -2,41 +2,32 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from upscale.training.pictures import TILE, Pictures
 
-Batch = TypeVar("Batch")
 MOST_TILES = 6144  # 679 MB
 _TILES_PER_PICTURE = 24
 _PIXELS_READ_PER_BATCH = 150_000  # a few per cent of a step's time on a CPU
 
 
 class TilePool:
-    """Tiles on the training device. A folder that does not fit flows through as training runs."""
+    """One folder's tiles. A folder that does not fit flows through as training runs."""
 
     def __init__(
-        self,
-        pictures: Pictures,
-        device: torch.device,
-        steps_done: int = 0,
-        most_tiles: int = MOST_TILES,
+        self, pictures: Pictures, steps_done: int = 0, most_tiles: int = MOST_TILES
     ) -> None:
         capacity = min(most_tiles, len(pictures) * _TILES_PER_PICTURE)
-        room = torch.empty((capacity, TILE, TILE, 3), dtype=torch.uint8, device=device)
+        room = np.empty((capacity, TILE, TILE, 3), np.uint8)
         self._fill(room, pictures, 0)
         if steps_done and not self._whole:  # or each resumed run would see the same few pictures
             pictures.shuffle(steps_done)
             self._fill(room, pictures, steps_done)
 
-    def _fill(self, room: Tensor, pictures: Pictures, seed: int) -> None:
+    def _fill(self, room: NDArray[np.uint8], pictures: Pictures, seed: int) -> None:
         self._random, self._whole = np.random.default_rng(seed), True
         count, first_round = 0, iter(pictures)
         for picture in first_round:
@@ -59,10 +50,10 @@ class TilePool:
             picture = next(self._coming)
             tiles = self._tiles_of(picture)[: len(self.tiles)]
             places = self._random.choice(len(self.tiles), len(tiles), replace=False)
-            self.tiles[places] = tiles.to(self.tiles.device)
+            self.tiles[places] = tiles
             self._unpaid_pixels = picture.shape[0] * picture.shape[1]
 
-    def _tiles_of(self, picture: NDArray[np.uint8]) -> Tensor:
+    def _tiles_of(self, picture: NDArray[np.uint8]) -> NDArray[np.uint8]:
         tops, lefts = (
             np.linspace(0, side - TILE, math.ceil(side / TILE), dtype=int)
             for side in picture.shape[:2]
@@ -70,29 +61,27 @@ class TilePool:
         corners = self._random.permutation(list(itertools.product(tops, lefts)))
         self._whole &= len(corners) <= _TILES_PER_PICTURE
         tiles = [picture[y : y + TILE, x : x + TILE] for y, x in corners[:_TILES_PER_PICTURE]]
-        return torch.from_numpy(np.stack(tiles))
+        return np.stack(tiles)
 
 
 class Mix:
     """A pool for each folder, and how often a patch comes from it."""
 
     def __init__(
-        self,
-        folders: Sequence[Pictures],
-        weights: Sequence[float],
-        device: torch.device,
-        steps_done: int = 0,
+        self, folders: Sequence[Pictures], weights: Sequence[float], steps_done: int = 0
     ) -> None:
         """Without `weights`, each folder counts by its number of pictures."""
         weights = weights or [max(len(pictures), 1) for pictures in folders]
-        self.device, self.shares = device, np.array(weights) / sum(weights)
-        self.pools = [
-            TilePool(pictures, device, steps_done, math.ceil(share * MOST_TILES))
-            for pictures, share in zip(folders, self.shares, strict=True)
+        self._shares = np.array(weights) / sum(weights)
+        self._pools = [
+            TilePool(pictures, steps_done, math.ceil(share * MOST_TILES))
+            for pictures, share in zip(folders, self._shares, strict=True)
         ]
-        # On Apple's GPUs, a second thread can abort the process.
-        self._maker = ThreadPoolExecutor(1) if device.type == "cuda" else None
 
-    def soon(self, make: Callable[[], Batch]) -> Callable[[], Batch]:
-        """A GPU would idle while patches are spoiled, so there one thread makes batches ahead."""
-        return self._maker.submit(make).result if self._maker else make
+    def draw(self, count: int, random: np.random.Generator) -> list[NDArray[np.uint8]]:
+        """A batch's tiles. They are copies, so the pools can go on changing."""
+        tiles: list[NDArray[np.uint8]] = []
+        for pool, number in zip(self._pools, random.multinomial(count, self._shares), strict=True):
+            pool.refresh()
+            tiles.extend(pool.tiles[random.integers(len(pool.tiles), size=number)])
+        return tiles

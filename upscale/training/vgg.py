@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from upscale.system.errors import missing_extra
+from upscale.training.losses import colour
 from upscale.weights.hub import HubFile, fetch
 
 WEIGHTS = HubFile("timm/vgg16.tv_in1k", None, "model.safetensors")
@@ -19,7 +20,7 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet
 
 def standardised(pictures: Tensor) -> Tensor:
     """From N×H×W×3 in 0..1 to the planes that networks trained on ImageNet take."""
-    centred = (pictures - pictures.new_tensor(_MEAN)) / pictures.new_tensor(_DEVIATION)
+    centred = (pictures - colour(_MEAN, pictures.device)) / colour(_DEVIATION, pictures.device)
     return centred.permute(0, 3, 1, 2)
 
 

@@ -1,0 +1,1 @@
+"""What makes training quick on a CUDA GPU: fused layers, and whole steps that are replayed."""
