@@ -54,7 +54,13 @@ def test_it_serves_every_family_in_fp16(architecture):
 
 @pytest.mark.parametrize(
     "architecture",
-    [SCNet(4, 16, 2), SCNet(3, 24, 1), SCNet(2, 144, 1, "direct", "shift16")],
+    [
+        SCNet(4, 16, 2),
+        SCNet(3, 24, 1),
+        SCNet(2, 16, 1, "bilinear"),
+        SCNet(2, 144, 1, "direct", "shift16"),
+        SCFFN(2),
+    ],
     ids=repr,
 )
 def test_the_training_kernels_give_torchs_gradients(architecture):

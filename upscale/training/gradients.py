@@ -11,7 +11,6 @@ from upscale.engines.choice import triton_runs
 from upscale.engines.cpu.target import host_target
 from upscale.engines.torch_module import evaluate
 from upscale.networks import Network
-from upscale.networks.operations import Enlarge
 from upscale.system.errors import explain, warn
 from upscale.training.kernels.integer_pass import IntegerPass
 from upscale.training.losses import Loss
@@ -67,10 +66,7 @@ def _best_pass(
 ) -> _Pass:
     """The Triton kernels, if they serve this network and agree with torch on this batch."""
     by_torch = partial(torch_pass, network)
-    layers = Network(network.convs[-1]).nodes
-    resizes = any(isinstance(node, Enlarge) and node.shuffle_factor == 1 for node in layers)
-    wide = any(conv.size > 1 for conv in network.convs)
-    if resizes or wide or not triton_runs(small.device.type, "fp16"):
+    if any(conv.slopes for conv in network.convs) or not triton_runs(small.device.type, "fp16"):
         return by_torch
     from upscale.training.cuda.fused_pass import FusedPass
 

@@ -68,7 +68,8 @@ class Run:
         self._optimiser = Optimiser(self._network, self._parameters.tensors)
         # A rehearsal compiles the kernels, which must not use up the run's time.
         small, truth = (x.to(device) / 255 for x in next(batches(mix, pairs, recipe, 0, 0)))
-        self._gradients(self._parameters.weights(), small, truth, self._objective.pixel_loss(0))
+        with torch.cuda.device_of(small):  # Triton launches on the current device
+            self._gradients(self._parameters.weights(), small, truth, self._objective.pixel_loss(0))
         self._steps: dict[Loss, Callable[..., Tensor]] = {}
         if isinstance(start, State):
             self.progress = start.progress

@@ -1,4 +1,4 @@
-"""A 1×1 convolution's products for training. Maps are pixels × channels in fp16; sums are fp32."""
+"""A convolution's products for training. Maps are pixels × channels in fp16; sums are fp32."""
 
 import triton
 import triton.language as tl
@@ -7,7 +7,22 @@ import triton.language as tl
 IN_PLACE, SHIFTED, SHUFFLED, UNSHUFFLED = map(tl.constexpr, range(4))
 
 
-@triton.jit(do_not_specialize=["pixels", "height", "width"])  # type: ignore[untyped-decorator]
+@triton.jit  # type: ignore[untyped-decorator]
+def _gathered(inputs, pixel, lane, pixels, height, width, depth, side):  # type: ignore[no-untyped-def]
+    """The `depth` inputs of a window of `side` × `side` around each pixel, row by row."""
+    channels: tl.constexpr = depth // (side * side)
+    inside = (pixel < pixels) & (lane < depth)
+    source = inputs + pixel.to(tl.int64) * channels
+    if side > 1:
+        tap = lane // channels
+        dy, dx = tap // side - side // 2, tap % side - side // 2
+        y, x = pixel // width % height + dy, pixel % width + dx
+        inside &= (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        lane = (dy * width + dx) * channels + lane % channels
+    return tl.load(source + lane, inside, 0.0)
+
+
+@triton.jit  # type: ignore[untyped-decorator]
 def product(  # type: ignore[no-untyped-def]
     inputs,
     matrix,
@@ -15,10 +30,11 @@ def product(  # type: ignore[no-untyped-def]
     plus,
     signs,
     out,
-    pixels,
-    height,
-    width,
+    pixels: tl.constexpr,
+    height: tl.constexpr,
+    width: tl.constexpr,
     depth: tl.constexpr,
+    side: tl.constexpr,
     channels: tl.constexpr,
     backward: tl.constexpr,
     slope: tl.constexpr,
@@ -40,9 +56,7 @@ def product(  # type: ignore[no-untyped-def]
     for first in range(0, depth, block_depth):
         lane = first + tl.arange(0, block_depth)
         across, down = lane[None, :], lane[:, None]
-        rows = tl.load(
-            inputs + pixel.to(tl.int64) * depth + across, is_pixel & (across < depth), 0.0
-        )
+        rows = _gathered(inputs, pixel, across, pixels, height, width, depth, side)
         entry = down * channels + channel if backward else channel * depth + down
         total = tl.dot(rows, tl.load(matrix + entry, (down < depth) & is_channel, 0.0), total)
 
@@ -77,14 +91,16 @@ def product(  # type: ignore[no-untyped-def]
     tl.store(out + place, total.to(tl.float16), wanted)
 
 
-@triton.jit(do_not_specialize=["pixels"])  # type: ignore[untyped-decorator]
+@triton.jit  # type: ignore[untyped-decorator]
 def weight_gradient(  # type: ignore[no-untyped-def]
     inputs,
     gradient,
     sums,
-    pixels,
-    factor,
+    pixels: tl.constexpr,
+    height: tl.constexpr,
+    width: tl.constexpr,
     depth: tl.constexpr,
+    side: tl.constexpr,
     channels: tl.constexpr,
     turns: tl.constexpr,
     block_pixels: tl.constexpr,
@@ -100,14 +116,14 @@ def weight_gradient(  # type: ignore[no-untyped-def]
     ones = tl.full((block_pixels, 16), 1.0, tl.float16)
     of_bias = tl.zeros((block_channels, 16), tl.float32)
     for turn in range(turns):
-        pixel = (share * turns + turn).to(tl.int64) * block_pixels + tl.arange(0, block_pixels)
-        across, down = pixel[None, :], pixel[:, None]
+        pixel = (share * turns + turn) * block_pixels + tl.arange(0, block_pixels)
+        across = pixel[None, :].to(tl.int64)
         left = tl.load(gradient + across * channels + channel, (across < pixels) & is_channel, 0.0)
-        right = tl.load(inputs + down * depth + lane, (down < pixels) & is_lane, 0.0)
+        right = _gathered(inputs, pixel[:, None], lane, pixels, height, width, depth, side)
         of_weight = tl.dot(left, right, of_weight)
         of_bias = tl.dot(left, ones, of_bias)
     sums += share * channels * (depth + 1)
-    tl.store(sums + channel * depth + lane, of_weight * factor, is_channel & is_lane)
+    tl.store(sums + channel * depth + lane, of_weight, is_channel & is_lane)
     if tl.program_id(1) == 0:
         totals = tl.max(of_bias, 1, keep_dims=True)  # its columns are equal
-        tl.store(sums + channels * depth + channel, totals * factor, is_channel)
+        tl.store(sums + channels * depth + channel, totals, is_channel)
