@@ -3,14 +3,16 @@
 With REHEARSE=1 they run on the CPU instead, at a size that Triton's interpreter can do.
 """
 
+import json
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
-from support import GOLDEN, SAMPLE, difference, load, rows, save
+from support import GOLDEN, SAMPLE, difference, load, rows, save, upscale
 
 from upscale import Upscaler
 from upscale.engines.torch_engine import gpu_devices
@@ -64,6 +66,20 @@ def test_a_folder_runs_on_the_best_engine():
     results = rows("dir", "-m", MODELS[0], "-s", 2, "--device", DEVICE, *asked)
     assert {(row["device"], row["engine"]) for row in results} == {(DEVICE, ENGINES[0])}
     assert difference(load("dir_x2/3.png"), exact(MODELS[0])(picture(SMALL, 3))).max() <= 2
+
+
+@pytest.mark.parametrize("model", ["scnet-t", "scffn"])
+def test_training_goes_as_on_the_cpu(model):
+    for seed in range(4):
+        save(f"dir/{seed}.png", picture((192, 192), seed))
+    job = "train", "dir", "-m", model, "-s", 2, "--steps", 3 if REHEARSAL else 100, "--batch", 4
+    records = []
+    for name, device in ("a", DEVICE), ("b", "cpu"):
+        done = upscale(*job, "--patch", 24, "--device", device, "-o", f"{name}.safetensors")
+        assert "in place of" not in done.stderr
+        records.append(json.loads(Path(f"{name}.safetensors.log").read_text().splitlines()[-1]))
+    assert records[0]["loss"] == pytest.approx(records[1]["loss"], rel=0.05)
+    assert records[0]["psnr"] == pytest.approx(records[1]["psnr"], abs=0.15)
 
 
 @pytest.mark.skipif("cuda:1" not in gpu_devices(), reason="needs two CUDA devices")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -32,13 +33,16 @@ from upscale.networks.families.scffn import SCFFN
 from upscale.networks.families.scnet import SCNet
 from upscale.networks.symmetry import is_tied
 from upscale.scoring.matlab import imresize
+from upscale.training.batches import batches
 from upscale.training.degrade import photo_input
 from upscale.training.features import weave
 from upscale.training.growth import carried_over, stays_tied, with_twin
 from upscale.training.losses import absolute_loss, root_squared_loss
 from upscale.training.pairs import Pairs
+from upscale.training.parameters import Parameters, joined
 from upscale.training.pictures import split
 from upscale.training.pool import Mix, TilePool
+from upscale.training.recipe import Recipe
 from upscale.training.screens import screen_pair
 from upscale.training.state import read_state
 from upscale.training.ties import Ties
@@ -272,6 +276,23 @@ def test_folders_are_drawn_from_by_their_weights():
     job = "train", "black", "white", "-o", "a.safetensors", "--mix"
     assert "1 weight for 2 folders" in error(*job, "1", status=2)
     assert "positive numbers" in error(*job, "1,nan", status=2)
+
+
+def test_batches_made_ahead_are_those_made_in_turn(pictures):
+    mix, recipe = Mix(split([pictures], None, pytest.fail)[0], ()), Recipe(0.001, 4, 12)
+    in_turn, ahead = (batches(mix, Pairs(2, 12, True), recipe, 7, threads) for threads in (0, 3))
+    for one, other in islice(zip(in_turn, ahead, strict=True), 8):
+        assert all(map(torch.equal, one, other))
+
+
+def test_an_overflowed_gradient_counts_as_none():
+    network = SCNet(2, 16, 1).network
+    parameters = Parameters(network, random_weights(SCNet(2, 16, 1)), True, torch.device("cpu"))
+    gradients = {name: torch.ones(shape) for name, shape in network.shapes.items()}
+    for wild in (torch.inf, torch.nan):
+        gradients["conv_hr.bias"][0] = wild
+        own = parameters.own_gradients(gradients, joined(gradients.values()).norm())
+        assert not joined(own.values()).any()
 
 
 def test_threads_spoil_a_batch_as_one_does(pictures):

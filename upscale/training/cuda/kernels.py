@@ -7,7 +7,7 @@ import triton.language as tl
 IN_PLACE, SHIFTED, SHUFFLED, UNSHUFFLED = map(tl.constexpr, range(4))
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def _gathered(inputs, pixel, lane, pixels, height, width, depth, side):  # type: ignore[no-untyped-def]
     """The `depth` inputs of a window of `side` × `side` around each pixel, row by row."""
     channels: tl.constexpr = depth // (side * side)
