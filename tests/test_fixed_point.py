@@ -56,8 +56,7 @@ def test_every_bundled_model_is_within_two_levels_of_fp32(entry):
     gap = difference(result, Upscaler(entry.model, entry.scale, precision="fp32")(picture))
     assert (gap.max() <= 2, gap.mean() < 0.1) == (True, True)
     assert FIXED in {program.numbers for program in engine.programs}
-    # SCFFN multiplies its features, so hard black on white can send a tile to fp32.
-    assert engine.overflows == 0 or entry.model == "scffn"
+    assert engine.overflows == 0
 
 
 def test_auto_is_int16():

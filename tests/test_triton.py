@@ -105,6 +105,45 @@ def test_the_result_line_names_the_engine(photo):
     assert difference(load("a.png"), Upscaler(model, precision="fp32")(PHOTO)).max() <= 1
 
 
+def test_the_training_kernels_compile_and_move_whole_vectors():
+    program = """
+import torch
+from triton.backends.compiler import GPUTarget
+from triton.runtime import driver
+from upscale.networks import PRESETS
+from upscale.training.cuda import kernels
+from upscale.training.cuda.layer import Layer
+
+class Card:
+    get_current_device = get_current_stream = lambda *_: 0
+    get_current_target = lambda _: GPUTarget("cuda", 90, 32)
+
+def compile_only(kernel, launch):
+    def run(*args, warmup, **options):
+        code = launch(*args, warmup=True, **options).asm["ptx"]
+        print("mma" in code, "ld.global.b16" in code or "st.global.b16" in code)
+    kernel.run = run
+
+driver.set_active(Card())
+for kernel in kernels.product, kernels.weight_gradient:
+    compile_only(kernel, kernel.run)
+scnet, scffn = (PRESETS[name].network.convs for name in ("scnet-l", "scffn"))
+for layer in Layer(scnet[1], shift=scnet[2].taps), Layer(scffn[3]):
+    weight = torch.zeros(next(iter(layer.conv.shapes.values()))).half()
+    maps = torch.zeros(8, 44, 44, weight.shape[1]).half()
+    layer.forward(maps, weight, None, None)
+    layer.backward(maps, weight, maps, layer, None)
+    layer.weight_gradients(maps, maps)
+"""
+    assert compiled(program) == ["True False"] * 6
+
+
+def compiled(program):
+    compiling = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": os.path.abspath("cache")}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=compiling, text=True)
+    return printed.splitlines()
+
+
 @pytest.mark.parametrize(("card", "instruction"), [(80, "mma.sync"), (90, "wgmma")])
 def test_it_compiles_to_tensor_core_code(card, instruction):
     program = f"""
@@ -126,7 +165,5 @@ for number, block in (("fp16", 64), ("fp16", 16), ("fp32", 32)):
     print(len(code["cubin"]) > 0, "sm_{card}" in code["ptx"], {instruction!r} in code["ptx"])
     assert "ld.global.b16" not in code["ptx"] and "st.global.b16" not in code["ptx"]
 """
-    compiling = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": os.path.abspath("cache")}
-    printed = subprocess.check_output([sys.executable, "-c", program], env=compiling, text=True)
     # fp32 must stay off the tensor cores, which would round it to TF32.
-    assert printed.splitlines() == ["True True True"] * 2 + ["True True False"]
+    assert compiled(program) == ["True True True"] * 2 + ["True True False"]
