@@ -133,6 +133,8 @@ def test_results_get_ordinary_permissions(photo):
 
 
 def start_and_wait_for_the_middle(*args):
+    # A shell's background job ignores Ctrl-C, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen([COMMAND, *args], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
     while not (len(list(Path("out").glob("*.png"))) >= 2 and list(Path("out").glob(".*.part"))):
         assert process.poll() is None
