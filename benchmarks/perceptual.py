@@ -6,6 +6,7 @@ their authors publish in packages: `pip install --no-deps lpips dists-pytorch`.
 
 from functools import partial
 from importlib.metadata import distribution
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from upscale.training.vgg import VGG, lpips_weights, standardised
+from upscale.weights.checkpoint import torch_tensors
 from upscale.weights.hub import HubFile, fetch
 
 RESNET = HubFile("timm/resnet18.a1_in1k", None, "model.safetensors")
@@ -34,7 +36,7 @@ class Distances:
         self._resnet = safetensors.torch.load_file(fetch(RESNET))
         self._lpips = [weights[:, None, None] for weights in lpips_weights()]
         published = distribution("dists-pytorch").locate_file("DISTS_pytorch/weights.pt")
-        dists = torch.load(published, "cpu", weights_only=True)
+        dists = torch_tensors(Path(published))
         both = torch.stack([dists["alpha"].flatten(), dists["beta"].flatten()])
         self._dists = both / both.sum()
 

@@ -1,6 +1,5 @@
-"""Other people's models, small ones made here. `scripts/test_extras` has the libraries for all."""
+"""Other people's models, small ones made here."""
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -30,11 +29,6 @@ from torch.nn import functional
 from upscale import UpscaleError, Upscaler
 
 FLOATS = PHOTO / np.float32(255)
-
-
-def needs(library):
-    absent = not importlib.util.find_spec(library)
-    return pytest.mark.skipif(absent, reason=f"needs {library}; scripts/test_extras has it")
 
 
 def through(module, picture):
@@ -200,7 +194,6 @@ def small_model(name):
     }[name]().eval()
 
 
-@needs("spandrel")
 @pytest.mark.parametrize("name", ["ESRGAN", "transformer", "x1", "grey"])
 def test_spandrels_models_give_their_own_results_at_any_size(name):
     module = small_model(name)
@@ -214,7 +207,6 @@ def test_spandrels_models_give_their_own_results_at_any_size(name):
         assert result.shape == (height * upscaler.scale, width * upscaler.scale, 3)
 
 
-@needs("spandrel")
 def test_a_spandrel_model_comes_from_the_hub_and_is_described(hub, photo):
     weights = safetensors.torch.save(small_model("ESRGAN").state_dict())
     hub.repository("me/nets").commit({"big.safetensors": weights})
@@ -223,7 +215,6 @@ def test_a_spandrel_model_comes_from_the_hub_and_is_described(hub, photo):
     assert "family ESRGAN" in upscale("info", "-m", address).stdout
 
 
-@needs("spandrel")
 def test_a_spandrel_model_of_another_purpose_or_a_damaged_one_is_refused():
     from spandrel.architectures import ESRGAN, LaMa
 
@@ -250,7 +241,6 @@ def test_a_spandrel_model_of_another_purpose_or_a_damaged_one_is_refused():
             Upscaler("a.pth", device="cpu")(PHOTO)
 
 
-@needs("ncnn")
 @needs_shared("peers")
 def test_real_esrgan_matches_ncnn_within_one_level():
     import ncnn

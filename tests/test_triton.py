@@ -21,7 +21,7 @@ from upscale.weights.checkpoint import read_checkpoint
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # which Triton reads on import
-pytest.importorskip("triton", reason="needs Triton; scripts/test_extras has it")
+pytest.importorskip("triton", reason="needs Triton, which torch brings on Linux")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 

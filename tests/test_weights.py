@@ -25,7 +25,7 @@ from upscale.networks import PRESETS
 from upscale.networks.families.scnet import SCNet
 from upscale.scoring.matlab import imresize
 from upscale.scoring.metrics import luma, psnr
-from upscale.weights.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from upscale.weights.checkpoint import Checkpoint, read_checkpoint, torch_tensors, write_checkpoint
 from upscale.weights.manifest import BUNDLED, own_manifest
 from upscale.weights.models import locate
 
@@ -135,6 +135,25 @@ def test_the_averaged_weights_of_a_pth_are_preferred():
     )
 
 
+def test_a_pth_from_before_zip_files_gives_the_same_picture():
+    torch.save({"params": golden_tensors()}, "old.pth", _use_new_zipfile_serialization=False)
+    expected = Upscaler(GOLDEN / "pixelshuffle-x2.pth")(PHOTO)
+    assert np.array_equal(Upscaler("old.pth")(PHOTO), expected)
+
+
+def test_an_old_pth_keeps_its_types_and_views_and_is_refused_if_cut():
+    whole = torch.arange(24.0).view(4, 6)
+    tensors = torch.nn.BatchNorm2d(3).state_dict(keep_vars=True)
+    tensors |= {"whole": whole, "view": whole[1:, ::2].T, "half": whole.half(), "mask": whole > 3}
+    torch.save(tensors, "old.pth", _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(torch_tensors(Path("old.pth")), tensors, rtol=0, atol=0)
+    content = Path("old.pth").read_bytes()
+    for length in range(len(content)):
+        Path("cut.pth").write_bytes(content[:length])
+        with pytest.raises(UpscaleError, match="damaged"):
+            torch_tensors(Path("cut.pth"))
+
+
 def test_a_bilinear_file_of_one_stage_needs_the_scale(photo):
     assert "-s 2 or -s 3" in error(photo, "-m", GOLDEN / "bilinear-x3.pth")
 
@@ -170,8 +189,9 @@ class Trap:
         (lambda: golden_tensors() | {"body.0.attention.weight": torch.ones(1)}, "does not run"),
     ],
 )
-def test_a_foreign_pth_is_refused(content, message):
-    torch.save(content(), "other.pth")
+@pytest.mark.parametrize("zipped", [True, False])
+def test_a_foreign_pth_is_refused(content, message, zipped):
+    torch.save(content(), "other.pth", _use_new_zipfile_serialization=zipped)
     with pytest.raises(UpscaleError, match=message):
         Upscaler("other.pth")
     assert not Path("sprung").exists()

@@ -66,7 +66,7 @@ def apply(
 def _convolve(node: Conv, x: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
     weight, bias = weights[f"{node.name}.weight"], weights.get(f"{node.name}.bias")
     if node.size == 1:
-        shifted = _Shift.apply(x, node.taps) if node.radius else x  # type: ignore[no-untyped-call]
+        shifted = _Shift.apply(x, node.taps) if node.radius else x
         y = _linear(shifted.flatten(0, 2), weight.flatten(1), bias)
     else:
         y = functional.conv2d(x.permute(0, 3, 1, 2), weight, bias, padding=node.size // 2)

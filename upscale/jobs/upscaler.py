@@ -3,7 +3,7 @@
 import os
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -23,7 +23,6 @@ from upscale.system.resources import DEFAULT_MEGAPIXELS, usable_memory
 from upscale.video.options import VideoOptions, seconds_in
 from upscale.weights.models import default_hub
 
-Picture = TypeVar("Picture", Image.Image, Pixels)
 PathLike = str | os.PathLike[str]
 _ALWAYS_FITS = 100_000  # input pixels; below it, a look at the free memory is not worth its time
 
@@ -63,7 +62,7 @@ class Upscaler:
         options = {name: getattr(asked, name) for name in ("detail", "ensemble", "wrap")}
         return partial(Upscaler, **options, **vars(asked.compute)), (self.model, self.scale)
 
-    def __call__(
+    def __call__[Picture: (Image.Image, Pixels)](
         self, picture: Picture, *, width: int | None = None, height: int | None = None
     ) -> Picture:
         """The picture at this instance's scale, or fitted to a `width`, a `height` or both."""

@@ -8,16 +8,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self, TypeVar
+from typing import ClassVar, Self
 
 from upscale.networks.operations import STAGES, Conv, Enlargement, Gate, Image, Node, enlarge, image
 from upscale.system.errors import UsageError
 
-T = TypeVar("T")
 Shapes = dict[str, tuple[int, ...]]  # of a checkpoint's tensors, by name
 
 
-def in_order(outputs: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[T]:
+def in_order[T](outputs: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[T]:
     """All that `outputs` depend on, depth first, each after its own sources."""
     order: list[T] = []
     seen: set[T] = set()
@@ -33,7 +32,7 @@ def in_order(outputs: Sequence[T], sources: Callable[[T], Sequence[T]]) -> list[
     return order
 
 
-def last_readers(order: Sequence[T], sources: Callable[[T], Iterable[T]]) -> dict[T, T]:
+def last_readers[T](order: Sequence[T], sources: Callable[[T], Iterable[T]]) -> dict[T, T]:
     """For each item that is read, the one after which its memory is free."""
     return {source: item for item in order for source in sources(item)}
 

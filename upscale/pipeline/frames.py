@@ -1,7 +1,6 @@
 """The frames of an animation or a video, by whichever way is quickest for their size."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from upscale.engines.base import Advance
 from upscale.images.pixels import Pixels, Size
@@ -9,13 +8,12 @@ from upscale.pipeline.enlarger import Enlarger, History
 from upscale.pipeline.sizing import Goal
 from upscale.system.threads import made_ahead
 
-Tag = TypeVar("Tag")
 # The most input pixels of frames that run side by side: a thread each, or as a GPU's batch.
 _SMALL_ON_CPU, _SMALL_ON_GPU = 128 * 128, 512 * 512
 _BYTES_TO_REUSE = 32  # for each pixel of a result, of which the last one is then held whole
 
 
-def enlarged_frames(
+def enlarged_frames[Tag](
     enlarger: Enlarger,
     frames: Iterable[tuple[Pixels, Tag]],
     size: Size,

@@ -45,7 +45,7 @@ class _Session:
             raise UpscaleError("not a model for enlarging or cleaning: it must take one picture")
 
     def __call__(self, planes: Planes) -> Planes:
-        small = planes[None].astype(_TYPES[self.input.type], copy=False)
+        small: Planes = planes[None].astype(_TYPES[self.input.type], copy=False)
         large: Planes = self._session.run(None, {self.input.name: small})[0][0].astype(np.float32)
         return large
 

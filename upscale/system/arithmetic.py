@@ -1,14 +1,10 @@
 """Whole-number arithmetic that Python has no name for."""
 
-from typing import TypeVar
-
 import numpy as np
 from numpy.typing import NDArray
 
-Counts = TypeVar("Counts", int, NDArray[np.int64])
 
-
-def ceil_div(count: Counts, size: int) -> Counts:
+def ceil_div[Counts: (int, NDArray[np.int64])](count: Counts, size: int) -> Counts:
     """How many pieces of `size` it takes to hold `count`."""
     return (count + size - 1) // size
 

@@ -5,13 +5,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Made = TypeVar("Made")
 
 
-def made_ahead(make: Callable[[Item], Made], items: Iterable[Item], threads: int) -> Iterator[Made]:
+def made_ahead[Item, Made](
+    make: Callable[[Item], Made], items: Iterable[Item], threads: int
+) -> Iterator[Made]:
     """As `map`, while `threads` threads work on the items that come next."""
     with ThreadPoolExecutor(threads) as pool:
         coming: deque[Future[Made]] = deque()
@@ -27,7 +25,7 @@ def made_ahead(make: Callable[[Item], Made], items: Iterable[Item], threads: int
                 future.cancel()
 
 
-def made_together(
+def made_together[Item, Made](
     make: Callable[[Item], Made], items: Iterable[Item], threads: int
 ) -> Iterator[Made]:
     """As `map`, on `threads` items at a time. Nothing runs while the next ones are fetched.
@@ -49,7 +47,7 @@ def made_together(
         yield from [make(first), *(future.result() for future, _ in others)]
 
 
-def read_ahead(items: Iterator[Item]) -> Generator[Item]:
+def read_ahead[Item](items: Iterator[Item]) -> Generator[Item]:
     """The same items, while a thread makes the next. None of them may be None."""
     for item in made_ahead(lambda _: next(items, None), itertools.count(), 1):
         if item is None:

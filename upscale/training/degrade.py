@@ -65,7 +65,7 @@ def _with_noise(small: Pixels, grey: bool, random: Generator) -> Pixels:
 
 
 def _saved_lossily(small: Pixels, random: Generator) -> Pixels:
-    top, left = random.integers(_MACROBLOCK, size=2)  # a cropped file's blocks start anywhere
+    top, left = random.integers(_MACROBLOCK, size=2).tolist()  # a crop's blocks start anywhere
     small = np.pad(small, ((top, 0), (left, 0), (0, 0)), "symmetric")
     codec = "WEBP" if random.random() < 0.1 else "JPEG"
     subsampling = "4:2:0" if random.random() < 0.8 else "4:4:4"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from importlib.metadata import PackageNotFoundError, distribution
 from itertools import islice
+from pathlib import Path
 
 import safetensors
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from upscale.system.errors import missing_extra
 from upscale.training.losses import colour
+from upscale.weights.checkpoint import torch_tensors
 from upscale.weights.hub import HubFile, fetch
 
 WEIGHTS = HubFile("timm/vgg16.tv_in1k", None, "model.safetensors")
@@ -30,7 +32,7 @@ def lpips_weights() -> list[Tensor]:
         path = distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth")
     except PackageNotFoundError:
         raise missing_extra("features", "the feature loss") from None
-    stored = torch.load(str(path), "cpu", weights_only=True)
+    stored = torch_tensors(Path(str(path)))
     return [stored[f"lin{stage}.model.1.weight"].flatten() for stage in range(len(_STAGES))]
 
 

@@ -70,10 +70,14 @@ def torch_tensors(path: Path) -> dict[str, Any]:
     import safetensors.torch
     import torch
 
+    from upscale.weights.old_pth import read_old_pth
+
     try:
         if path.suffix.lower() == ".safetensors":
             return safetensors.torch.load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with path.open("rb") as file:
+            is_zip = file.peek().startswith(b"PK")
+            content = torch.load(file, "cpu", weights_only=True) if is_zip else read_old_pth(file)
     except Exception as error:  # unpickling can raise anything
         raise UpscaleError("damaged, or not a PyTorch file of plain tensors") from error
     while isinstance(content, Mapping) and (keys := [k for k in _WRAPPERS if k in content]):

@@ -1,8 +1,10 @@
 """How large each channel gets, found by running the steps in NumPy on a small, harsh picture."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from upscale.engines.cpu.numbers import Floats
 from upscale.engines.lowering import Load, Phase, Product, Read, Step, Store
@@ -19,7 +21,7 @@ def probe_picture() -> Floats:
     random, (y, x) = np.random.default_rng(0), np.indices((_PATCH, _PATCH))
     regular = [x % 2, (x + y) % 2, (x // 2 + y // 2) % 2, x * y % 3 > 0, x == y, y > 3]
     grey = [*regular, *(random.random(x.shape) < share for share in (0.15, 0.5, 0.85))]
-    patches = [np.stack([pattern] * 3) for pattern in grey]
+    patches: list[NDArray[Any]] = [np.stack([pattern] * 3) for pattern in grey]
     patches += [random.random((3, *x.shape)) < share for share in (0.2, 0.5, 0.5, 0.8)]
     patches += [patches[i] ^ (np.arange(3) == i)[:, None, None] for i in range(3)]
     order = random.permutation(len(patches)).reshape(4, 4)

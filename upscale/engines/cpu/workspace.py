@@ -1,17 +1,14 @@
 """The memory that a tile's rows live in. It is kept from one tile to the next."""
 
-from typing import TypeVar
-
 import numpy as np
 from numpy.typing import NDArray
 
 from upscale.engines.cpu.record import BORDER, CACHE_LINE
 
 LINE = CACHE_LINE // 4  # floats
-Number = TypeVar("Number", bound=np.generic)
 
 
-def aligned_zeros(count: int, kind: type[Number]) -> NDArray[Number]:
+def aligned_zeros[Number: np.generic](count: int, kind: type[Number]) -> NDArray[Number]:
     size = np.dtype(kind).itemsize
     room = np.zeros(count + CACHE_LINE // size, kind)
     return room[-room.ctypes.data % CACHE_LINE // size :][:count]

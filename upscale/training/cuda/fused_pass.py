@@ -44,7 +44,7 @@ class FusedPass:
                 plus = values[chain.plus] if chain.plus else None
                 inputs = values[chain.source].half().contiguous()
                 own = [leaves[name] for name in chain.names]
-                values[node] = _Through.apply(chain, halves, inputs, plus, *own)  # type: ignore[no-untyped-call]
+                values[node] = _Through.apply(chain, halves, inputs, plus, *own)
             else:
                 own_halves = {name: leaves[name].half() for name in node.shapes}
                 values[node] = apply(node, [values[s] for s in node.sources], own_halves, None)

@@ -69,7 +69,7 @@ def _packed(frame: Image.Image) -> Packed:
     return packed
 
 
-def _unpacked(pixels: Packed) -> Image.Image:
+def _unpacked(pixels: Packed | np.uint32) -> Image.Image:
     rows = np.ascontiguousarray(np.atleast_2d(pixels))
     return Image.fromarray(rows[..., None].view(np.uint8)).convert("RGB")
 
