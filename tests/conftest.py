@@ -17,7 +17,8 @@ def private_place(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("HF_HOME", str(tmp_path / ".hf"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    for name in ("UPSCALE_DATASETS", "UPSCALE_HUB", "HF_TOKEN", "HF_HUB_CACHE"):
+    hub_settings = ("HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT")
+    for name in ("UPSCALE_DATASETS", "UPSCALE_HUB", *hub_settings):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -56,7 +56,7 @@ def test_each_failure_has_its_own_line(hub, photo, monkeypatch):
         "me/nets/a.safetensors": "file not found",
         "me/nets@v9/a.safetensors": "revision not found",
         "me/gated/a.safetensors": "is gated",
-        "me/nets/resnet.safetensors": "not an SCNet, an SCFFN or",
+        "me/nets/resnet.safetensors": "not a picture model",
     }.items():
         assert words in error(photo, "-m", f"hf://{address}")
     assert "hf://owner/repo" in error(photo, "-m", "hf://me", status=2)

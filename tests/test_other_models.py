@@ -174,7 +174,7 @@ def test_a_files_code_is_never_run():
             return os.mkdir, ("sprung",)
 
     torch.save({"model.0.weight": Trap()}, "a.ckpt")
-    torch.jit.script(nn.Conv2d(3, 3, 1)).save("a.pt")
+    torch.save(nn.Conv2d(3, 3, 1), "a.pt")  # a whole module, which names its class
     for name in ("a.ckpt", "a.pt"):
         with pytest.raises(UpscaleError, match="plain tensors"):
             Upscaler(name)

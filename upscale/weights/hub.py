@@ -130,8 +130,9 @@ def hub_errors(subject: str) -> Iterator[None]:
         ) from error
     except ValueError as error:  # a name that the client refuses
         raise UsageError(f"{subject}: {explain(error)}") from error
-    # How the client reports a failed LFS or Xet transfer, and a proxy that it lacks a package for.
-    except (RuntimeError, ImportError) as error:
+    # How the client reports a failed LFS or Xet transfer, a proxy that it lacks a package for,
+    # and a timeout of weeks.
+    except (RuntimeError, ImportError, OverflowError) as error:
         raise UpscaleError(
             f"{subject}: the transfer failed ({explain(error.__cause__ or error)})"
         ) from error

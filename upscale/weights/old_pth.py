@@ -8,6 +8,7 @@ import pickle
 from collections import OrderedDict
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import torch
 
 _MAGIC = 0x1950A86A20F9469CFC6C
@@ -68,7 +69,7 @@ def read_old_pth(file: BinaryIO) -> Any:
         raise pickle.UnpicklingError("not a file of torch's")
     reader = _PlainData(file)
     content, keys = reader.load(), _PlainData(file).load()
-    rest = torch.frombuffer(bytearray(file.read()), dtype=torch.uint8)
+    rest = torch.from_numpy(np.fromfile(file, np.uint8))
     storages, start = {}, 0
     for key in keys:
         length, dtype = int(rest[start : start + 8].clone().view(torch.int64)), reader.types[key]
