@@ -144,7 +144,12 @@ def test_a_pth_from_before_zip_files_gives_the_same_picture():
 def test_an_old_pth_keeps_its_types_and_views_and_is_refused_if_cut():
     whole = torch.arange(24.0).view(4, 6)
     tensors = torch.nn.BatchNorm2d(3).state_dict(keep_vars=True)
-    tensors |= {"whole": whole, "view": whole[1:, ::2].T, "half": whole.half(), "none": torch.ones(0)}
+    tensors |= {
+        "whole": whole,
+        "view": whole[1:, ::2].T,
+        "half": whole.half(),
+        "none": torch.ones(0),
+    }
     torch.save(tensors, "old.pth", _use_new_zipfile_serialization=False)
     torch.testing.assert_close(torch_tensors(Path("old.pth")), tensors, rtol=0, atol=0)
     content = Path("old.pth").read_bytes()
