@@ -1,5 +1,8 @@
+from contextlib import suppress
+
 import hypothesis
 import pytest
+import torch
 from hub_server import HubServer
 from support import PHOTO, save
 
@@ -7,6 +10,12 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+# Triton chooses its interpreter on import, and parts of torch would import it before its tests do.
+if not torch.cuda.is_available():
+    with pytest.MonkeyPatch.context() as patch, suppress(ImportError):
+        patch.setenv("TRITON_INTERPRET", "1")
+        import triton  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

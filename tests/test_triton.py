@@ -19,10 +19,14 @@ from upscale.system.errors import UpscaleWarning
 from upscale.training.gradients import torch_pass
 from upscale.weights.checkpoint import read_checkpoint
 
-if not torch.cuda.is_available():
-    os.environ["TRITON_INTERPRET"] = "1"  # which Triton reads on import
 pytest.importorskip("triton", reason="needs Triton, which torch brings on Linux")
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def interpreted_without_a_gpu(monkeypatch):
+    if DEVICE == "cpu":
+        monkeypatch.setenv("TRITON_INTERPRET", "1")
 
 
 def run(architecture, weights, picture, precision="fp32", tile=None):
