@@ -1,13 +1,12 @@
 """A run's batches in order. A seed and a step's number fix each one."""
 
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import numpy as np
 from torch import Tensor
 
+from upscale.system.threads import made_ahead
 from upscale.training.pairs import Pairs
 from upscale.training.pool import Mix
 from upscale.training.recipe import Recipe
@@ -19,10 +18,6 @@ def batches(
     """A GPU would idle while patches are made, so `ahead` threads can make the next batches."""
     randoms = (np.random.default_rng([recipe.seed, step]) for step in count(first_step))
     orders = ((mix.draw(recipe.batch, random), random) for random in randoms)
-    if not ahead:
-        yield from (pairs.batch(*order) for order in orders)
-    makers = ThreadPoolExecutor(ahead)
-    coming = deque(makers.submit(pairs.batch, *next(orders)) for _ in range(ahead))
-    for order in orders:
-        coming.append(makers.submit(pairs.batch, *order))
-        yield coming.popleft().result()
+    if ahead:
+        return made_ahead(lambda order: pairs.batch(*order), orders, ahead)
+    return (pairs.batch(*order) for order in orders)
