@@ -148,6 +148,7 @@ def test_an_old_pth_keeps_its_types_and_views_and_is_refused_if_cut():
         "whole": whole,
         "view": whole[1:, ::2].T,
         "half": whole.half(),
+        "mask": whole > 3,
         "none": torch.ones(0),
     }
     torch.save(tensors, "old.pth", _use_new_zipfile_serialization=False)

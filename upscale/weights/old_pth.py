@@ -5,10 +5,11 @@ then each storage's length and bytes.
 """
 
 import pickle
+import struct
 from collections import OrderedDict
-from typing import Any, BinaryIO, NamedTuple
+from io import BufferedReader
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 
 _MAGIC = 0x1950A86A20F9469CFC6C
@@ -38,7 +39,7 @@ class _View(NamedTuple):
 class _PlainData(pickle.Unpickler):
     """It imports nothing that the file names, and hands it no object of torch's."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BufferedReader) -> None:
         super().__init__(file, encoding="utf-8")
         self.types: dict[str, torch.dtype] = {}
 
@@ -62,20 +63,14 @@ class _PlainData(pickle.Unpickler):
         return str(key)
 
 
-def read_old_pth(file: BinaryIO) -> Any:
+def read_old_pth(file: BufferedReader) -> Any:
     """What was saved, with the tensors of its dictionaries on the CPU."""
     magic, _version, _machine = (_PlainData(file).load() for _ in range(3))
     if magic != _MAGIC:
         raise pickle.UnpicklingError("not a file of torch's")
     reader = _PlainData(file)
     content, keys = reader.load(), _PlainData(file).load()
-    rest = torch.from_numpy(np.fromfile(file, np.uint8))
-    storages, start = {}, 0
-    for key in keys:
-        length, dtype = int(rest[start : start + 8].clone().view(torch.int64)), reader.types[key]
-        size = length * dtype.itemsize
-        storages[key] = rest.narrow(0, start + 8, size).clone().view(dtype)  # fails past the end
-        start += 8 + size
+    storages = {key: _next_storage(file, reader.types[key]) for key in keys}
 
     def with_tensors(value: Any) -> Any:
         if isinstance(value, _View):
@@ -85,3 +80,11 @@ def read_old_pth(file: BinaryIO) -> Any:
         return value
 
     return with_tensors(content)
+
+
+def _next_storage(file: BufferedReader, dtype: torch.dtype) -> torch.Tensor:
+    (length,) = struct.unpack("<q", file.read(8))
+    storage = torch.empty(length, dtype=dtype)
+    if file.readinto(storage.view(torch.uint8).numpy().data) != storage.nbytes:
+        raise EOFError("a storage is cut short")
+    return storage
