@@ -165,6 +165,8 @@ def test_a_missing_library_is_a_one_line_hint(photo, library, extra):
     done = subprocess.run([sys.executable, "-c", without, photo, "-m", model], capture_output=True)
     assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
     assert f".[{extra}]".encode() in done.stderr
+    if extra == "spandrel":
+        assert b"not an SCNet, an SCFFN or" in done.stderr
 
 
 @pytest.mark.filterwarnings("ignore")
